@@ -1,0 +1,5 @@
+//! The `softhca` executable.
+
+fn main() -> std::process::ExitCode {
+    softhca::main()
+}
