@@ -1,0 +1,56 @@
+//! One run of `softhca lab`.
+
+use std::ffi::OsString;
+use std::process::Command;
+
+use crate::{Transcript, script, softhca, take_turn};
+
+/// A description of a lab to boot.
+#[must_use = "nothing boots until `run`"]
+pub struct Lab {
+    options: Vec<OsString>,
+    timeout_seconds: u32,
+}
+
+impl Lab {
+    /// A lab of the given cards, written as for `--nodes`.
+    pub fn new(nodes: &str) -> Self {
+        Self {
+            options: vec!["--nodes".into(), nodes.into()],
+            timeout_seconds: 600,
+        }
+    }
+
+    /// Boots this kernel, written as for `--kernel`.
+    pub fn kernel(self, kernel: &str) -> Self {
+        self.arg("--kernel").arg(kernel)
+    }
+
+    /// Adds any other argument of `softhca lab`.
+    pub fn arg(mut self, argument: impl Into<OsString>) -> Self {
+        self.options.push(argument.into());
+        self
+    }
+
+    /// Replaces the default bound of ten minutes.
+    pub fn timeout(mut self, seconds: u32) -> Self {
+        self.timeout_seconds = seconds;
+        self
+    }
+
+    /// The command that runs `scripts/<name>` on every node, for a test that acts while the lab
+    /// is up. Such a test holds a [`crate::Turn`].
+    pub fn command(&self, name: &str) -> Command {
+        let mut command = softhca();
+        command.arg("lab").args(&self.options);
+        command.args(["--timeout", &self.timeout_seconds.to_string()]);
+        command.arg("--run").arg(script(name));
+        command
+    }
+
+    /// Waits for a turn, then runs `scripts/<name>` on every node. The caller judges the result.
+    pub fn run(&self, name: &str) -> Transcript {
+        let _turn = take_turn();
+        Transcript::of(self.command(name))
+    }
+}

@@ -1,0 +1,50 @@
+//! The harness of the guest tests: runs the real `softhca` command line and judges what it prints.
+//!
+//! Everything here panics on failure, with the command's whole output, as a test should.
+
+mod lab;
+mod transcript;
+
+use std::env;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub use lab::Lab;
+pub use transcript::Transcript;
+
+/// The path of one of this package's executables.
+fn executable(name: &str) -> PathBuf {
+    env::var_os(format!("CARGO_BIN_EXE_{name}"))
+        .unwrap_or_else(|| panic!("cannot find {name}: use `cargo test` or `cargo bench`"))
+        .into()
+}
+
+/// The `softhca` command, without arguments.
+pub fn softhca() -> Command {
+    Command::new(executable("softhca-under-test"))
+}
+
+/// The path of a file in `guest-tests/scripts`.
+pub fn script(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("scripts")
+        .join(name)
+}
+
+/// The right to run guests, given up when dropped.
+#[must_use = "the turn ends when this is dropped"]
+pub struct Turn {
+    _lock: File,
+}
+
+/// Waits until no other test of this build is running guests.
+///
+/// Emulated guests take a core each, and starved ones time out. [`Lab::run`] takes a turn by
+/// itself; a test that starts guests in any other way holds one meanwhile.
+pub fn take_turn() -> Turn {
+    let path = executable("softhca-under-test").with_file_name("guest-tests.lock");
+    let lock = File::create(path).expect("the build directory is writable");
+    lock.lock().expect("the build directory supports locks");
+    Turn { _lock: lock }
+}
