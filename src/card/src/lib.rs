@@ -1,0 +1,53 @@
+//! What every emulated card is to the process around it.
+//!
+//! A card does no I/O and reads no clock. It is driven in steps: some register accesses or packets,
+//! then [`Card::poll`]. Packets leave and interrupts are delivered when the step ends.
+
+mod bench;
+
+use std::time::Instant;
+
+pub use bench::Bench;
+use softhca_pci::{GuestMemory, Identity, Interrupts};
+use softhca_wire::{Counter, Link, Packet};
+
+/// The world outside a card, for the length of one step.
+pub struct Io<'a> {
+    pub now: Instant,
+    pub memory: &'a GuestMemory,
+    pub interrupts: &'a mut Interrupts,
+    pub link: &'a mut dyn Link,
+}
+
+/// An InfiniBand card with one port.
+pub trait Card: Send {
+    fn identity(&self) -> Identity;
+
+    /// A read of 1 to 8 bytes that lies within a BAR. `data` arrives zeroed.
+    fn read(&mut self, io: &mut Io<'_>, bar: u8, offset: u64, data: &mut [u8]);
+
+    /// A write of 1 to 8 bytes that lies within a BAR.
+    fn write(&mut self, io: &mut Io<'_>, bar: u8, offset: u64, data: &[u8]);
+
+    /// Returns to the power-on state, with the link turned off.
+    fn reset(&mut self, io: &mut Io<'_>);
+
+    /// The link has trained, after [`Link::set_enabled`], or has been lost.
+    fn link_changed(&mut self, io: &mut Io<'_>, up: bool);
+
+    /// A packet has arrived. Its CRC is checked; nothing else in it is.
+    fn receive(&mut self, io: &mut Io<'_>, packet: Packet<'_>);
+
+    /// Does a bounded amount of pending work, and returns when to be polled next: `io.now` if work
+    /// is left. Work that waits for room on the link needs no deadline. It runs in every step, so
+    /// it is cheap when idle.
+    fn poll(&mut self, io: &mut Io<'_>) -> Option<Instant>;
+
+    /// Whether the card holds received packets that the guest has no buffers for yet. While it
+    /// does, other softhca ports get no more credit, so at most a few megabytes more arrive.
+    fn is_backlogged(&self) -> bool {
+        false
+    }
+
+    fn counters(&self) -> Vec<Counter>;
+}

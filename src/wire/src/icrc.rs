@@ -1,0 +1,161 @@
+//! The invariant CRC of RoCEv2 over IPv4 (InfiniBand Architecture, annex A17).
+//!
+//! It covers the IP and UDP headers, which a UDP socket neither takes nor shows, so they are rebuilt
+//! here. Linux sets "don't fragment" on our socket and numbers the datagrams of one send from zero.
+
+use std::net::SocketAddrV4;
+
+use crc32fast::Hasher;
+use zerocopy::big_endian::U16;
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::{Bth, layout};
+
+/// The bytes that the CRC takes at the end of a datagram.
+pub const SIZE: usize = 4;
+/// RoCEv2's UDP destination port.
+pub const UDP_PORT: u16 = 4791;
+
+const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
+const IPV4_HEADER: usize = 20;
+const UDP_HEADER: usize = 8;
+const DONT_FRAGMENT: u16 = 0x4000;
+const PROTOCOL_UDP: u8 = 17;
+
+layout! {
+    /// What precedes a packet's extended headers in the CRC. Fields that routers change are all ones.
+    struct Preamble {
+        lrh: [u8; 8],
+        version: u8,
+        type_of_service: u8,
+        ip_length: U16,
+        id: U16,
+        fragment: U16,
+        time_to_live: u8,
+        protocol: u8,
+        ip_checksum: U16,
+        source: [u8; 4],
+        destination: [u8; 4],
+        source_port: U16,
+        destination_port: U16,
+        udp_length: U16,
+        udp_checksum: U16,
+        bth: Bth,
+    }
+}
+
+/// The two ends of a datagram.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flow {
+    pub source: SocketAddrV4,
+    pub destination: SocketAddrV4,
+}
+
+impl Flow {
+    /// The CRC, in wire order, of a body (BTH through padding) in the IP packet numbered `id`.
+    pub fn icrc(&self, id: u16, body: &[u8]) -> [u8; SIZE] {
+        let (mut bth, rest) = Bth::read_from_prefix(body).unwrap_or_default();
+        bth.destination.set_tag(u8::MAX);
+        let udp_length = UDP_HEADER + body.len() + SIZE;
+        let preamble = Preamble {
+            lrh: [u8::MAX; 8],
+            version: IPV4_WITHOUT_OPTIONS,
+            type_of_service: u8::MAX,
+            ip_length: ((IPV4_HEADER + udp_length) as u16).into(),
+            id: id.into(),
+            fragment: DONT_FRAGMENT.into(),
+            time_to_live: u8::MAX,
+            protocol: PROTOCOL_UDP,
+            ip_checksum: U16::MAX_VALUE,
+            source: self.source.ip().octets(),
+            destination: self.destination.ip().octets(),
+            source_port: self.source.port().into(),
+            destination_port: self.destination.port().into(),
+            udp_length: (udp_length as u16).into(),
+            udp_checksum: U16::MAX_VALUE,
+            bth,
+        };
+        let mut hasher = Hasher::new();
+        hasher.update(preamble.as_bytes());
+        hasher.update(rest);
+        hasher.finalize().to_le_bytes()
+    }
+
+    /// Checks a datagram's CRC and returns the number of the IP packet that it was computed for.
+    ///
+    /// A datagram that has the `likely` number gets a 32-bit check. For any other, 16 bits go to
+    /// recovering the number.
+    pub fn verify(&self, likely: u16, body: &[u8], icrc: [u8; SIZE]) -> Option<u16> {
+        let difference = u32::from_le_bytes(self.icrc(likely, body)) ^ u32::from_le_bytes(icrc);
+        if difference == 0 {
+            return Some(likely);
+        }
+        // A CRC is linear: dividing by x^8 for each byte from the number on leaves the flipped bits.
+        let bytes = size_of::<Preamble>() - std::mem::offset_of!(Preamble, id) - size_of::<Bth>()
+            + body.len();
+        let flipped = u16::try_from(rewind(difference, bytes * 8)).ok()?;
+        Some(likely ^ flipped.swap_bytes())
+    }
+}
+
+/// CRC-32's polynomial, with x^0 in the top bit.
+const POLYNOMIAL: u32 = 0xedb8_8320;
+/// The polynomial that gives 1 when multiplied by x.
+const INVERSE_OF_X: u32 = POLYNOMIAL << 1 | 1;
+
+fn multiply(a: u32, mut b: u32) -> u32 {
+    let mut product = 0;
+    for bit in (0..32).rev() {
+        product ^= b * (a >> bit & 1);
+        b = (b >> 1) ^ (POLYNOMIAL * (b & 1));
+    }
+    product
+}
+
+/// Undoes the passage of `bits` zero bits through a CRC register.
+fn rewind(mut register: u32, mut bits: usize) -> u32 {
+    let mut power = INVERSE_OF_X;
+    while bits != 0 {
+        if bits & 1 != 0 {
+            register = multiply(register, power);
+        }
+        power = multiply(power, power);
+        bits >>= 1;
+    }
+    register
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flow() -> Flow {
+        Flow {
+            source: "127.0.0.2:4791".parse().unwrap(),
+            destination: "127.0.0.3:4791".parse().unwrap(),
+        }
+    }
+
+    #[test]
+    fn the_packet_number_is_recovered() {
+        for (id, words) in [(0, 3), (1, 4), (0x0100, 19), (0xbeef, 515), (0xffff, 1027)] {
+            let body: Vec<u8> = (0..words * 4).map(|byte| byte as u8).collect();
+            assert_eq!(flow().verify(7, &body, flow().icrc(id, &body)), Some(id));
+        }
+    }
+
+    #[test]
+    fn every_flipped_bit_is_caught_except_in_the_congestion_byte() {
+        let body = [0x5a; 80];
+        let icrc = flow().icrc(0, &body);
+        for bit in 0..body.len() * 8 {
+            let mut damaged = body;
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(
+                flow().verify(0, &damaged, icrc).is_some(),
+                bit / 8 == 4,
+                "bit {bit}"
+            );
+        }
+    }
+}
