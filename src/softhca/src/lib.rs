@@ -1,20 +1,37 @@
 //! The command line: parses arguments and hands over to one command.
 
+mod lab;
+
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 
 /// An InfiniBand card in a process, for QEMU guests with stock drivers.
 #[derive(Parser)]
 #[command(name = "softhca", version, arg_required_else_help = true)]
-struct Cli {}
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Boot guests with cards, and run a script or a shell on each
+    Lab(Box<lab::Args>),
+}
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    Cli::parse();
+    let cli = Cli::parse();
     env_logger::Builder::from_env(
         env_logger::Env::default().default_filter_or("warn,softhca=info"),
     )
     .init();
-    ExitCode::SUCCESS
+    let result = match cli.command {
+        Command::Lab(args) => lab::run(*args),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }

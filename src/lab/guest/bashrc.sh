@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+# The user's shell on a node.
+PS1='\u@\h:\w\$ '

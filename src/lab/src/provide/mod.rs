@@ -1,0 +1,81 @@
+//! Turns Debian's packages into QEMU, a kernel and a guest image, without root.
+
+mod apt;
+mod archive;
+mod cache;
+mod deb;
+mod kernel;
+mod progress;
+mod rootfs;
+mod tools;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{Accelerator, Bench, Kernel, KernelChoice, Sources};
+use archive::Archive;
+use cache::Cache;
+
+/// The cache, and the archive that fills it.
+struct Provider {
+    cache: Cache,
+    archive: Archive,
+}
+
+impl Bench {
+    /// Finds, fetches or builds what `sources` names. With a warm cache it uses no network.
+    pub fn provide(sources: &Sources) -> Result<Self> {
+        let packages = rootfs::package_names(&sources.packages)?;
+        ensure!(
+            packages.is_empty() || sources.rootfs.is_none(),
+            "--package adds to the lab's own guest; install the packages in your --rootfs instead"
+        );
+        let own_rootfs = sources.rootfs.as_deref().map(rootfs::open).transpose()?;
+        let cache = Cache::open(sources.cache.as_deref(), sources.mirror.as_deref())?;
+        let archive = Archive::new(cache.root(), sources.mirror.clone());
+        let provider = Provider { cache, archive };
+
+        let kernel = match &sources.kernel {
+            KernelChoice::Stable => provider.kernel(archive::Suite::Stable)?,
+            KernelChoice::Backports => provider.kernel(archive::Suite::Backports)?,
+            KernelChoice::Path(image) => Kernel::open(image).with_context(|| {
+                format!("cannot use {image:?} (--kernel takes stable, backports or a bzImage)")
+            })?,
+        };
+        let qemu = provider.qemu(sources.qemu.as_deref())?;
+        let accelerator = match sources.accelerator {
+            Some(chosen) => chosen,
+            None => provider.accelerator(&qemu, &kernel.image)?,
+        };
+        let mut bench = Self {
+            qemu,
+            accelerator,
+            kernel,
+            busybox: provider.busybox()?,
+            rootfs: PathBuf::new(),
+        };
+        bench.rootfs = match own_rootfs {
+            Some(image) => image,
+            None => provider.rootfs(&packages, &bench)?,
+        };
+        Ok(bench)
+    }
+}
+
+impl Provider {
+    /// KVM if it runs a guest. The verdict is kept until the host reboots.
+    fn accelerator(&self, qemu: &Path, kernel: &Path) -> Result<Accelerator> {
+        if !Accelerator::kvm_opens() {
+            return Ok(Accelerator::Tcg);
+        }
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let recipe = format!("{boot} {qemu:?}");
+        let entry = self.cache.entry("kvm", &recipe, |folder| {
+            let verdict = Accelerator::by_trial(qemu, kernel)?;
+            Ok(fs::write(folder.join("verdict"), verdict.to_string())?)
+        })?;
+        Ok(fs::read_to_string(entry.join("verdict"))?.parse()?)
+    }
+}

@@ -1,0 +1,112 @@
+//! Programs for the host, run from unpacked Debian packages through those packages' own loader.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::archive::{Archive, RELEASE, Suite};
+use super::{Provider, deb};
+use crate::process;
+
+const QEMU: &str = "qemu-system-x86_64";
+
+/// A set of packages, and the programs in it that get a launcher in the entry's `bin`.
+struct Tree {
+    kind: &'static str,
+    what: &'static str,
+    suite: Suite,
+    packages: &'static [&'static str],
+    /// Each program's name and the rest of its launcher, in which `$tree` is the entry.
+    programs: &'static [(&'static str, &'static str)],
+}
+
+const QEMU_TREE: Tree = Tree {
+    kind: "qemu",
+    what: "QEMU",
+    suite: Suite::Backports,
+    packages: &["qemu-system-x86"],
+    programs: &[(
+        QEMU,
+        r#""$tree/usr/bin/qemu-system-x86_64" -L "$tree/usr/share/qemu" -L "$tree/usr/share/seabios" -L "$tree/usr/lib/ipxe/qemu""#,
+    )],
+};
+
+const IMAGE_TOOLS: Tree = Tree {
+    kind: "tools",
+    what: "the image tools",
+    suite: Suite::Stable,
+    packages: &["busybox-static", "e2fsprogs", "kmod", "libarchive13t64"],
+    programs: &[
+        ("depmod", r#"--argv0 depmod "$tree/usr/bin/kmod""#),
+        ("mke2fs", r#""$tree/usr/sbin/mke2fs""#),
+    ],
+};
+
+const LAUNCHER: &str = r#"#!/bin/sh
+tree=$(dirname "$(readlink -f "$0")")/..
+lib=$tree/usr/lib/x86_64-linux-gnu
+export QEMU_MODULE_DIR="$lib/qemu" MKE2FS_CONFIG="$tree/etc/mke2fs.conf"
+exec "$lib/ld-linux-x86-64.so.2" --library-path "$lib""#;
+
+impl Provider {
+    /// The `chosen` QEMU, or the one on `PATH` if it can attach a card, or else Debian's.
+    pub(super) fn qemu(&self, chosen: Option<&Path>) -> Result<PathBuf> {
+        if let Some(chosen) = chosen {
+            let qemu = which::which(chosen)
+                .with_context(|| format!("--qemu takes a program, and {chosen:?} is not one"))?;
+            ensure!(
+                has_vfio_user(&qemu)?,
+                "{chosen:?} has no vfio-user-pci; name a {QEMU} 10.1 or later, or leave out --qemu"
+            );
+            return Ok(std::path::absolute(qemu)?);
+        }
+        match which::which(QEMU) {
+            Ok(qemu) if has_vfio_user(&qemu).unwrap_or(false) => Ok(qemu),
+            _ => Ok(self.tree(&QEMU_TREE)?.join("bin").join(QEMU)),
+        }
+    }
+
+    /// Debian's static BusyBox, or the host's where Debian's is out of reach.
+    pub(super) fn busybox(&self) -> Result<PathBuf> {
+        match self.tree(&IMAGE_TOOLS) {
+            Ok(tree) => Ok(tree.join("usr/bin/busybox")),
+            Err(error) if !Archive::is_reachable() => which::which("busybox").or(Err(error)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A command for one of the programs that build images.
+    pub(super) fn image_tool(&self, name: &str) -> Result<Command> {
+        Ok(Command::new(
+            self.tree(&IMAGE_TOOLS)?.join("bin").join(name),
+        ))
+    }
+
+    fn tree(&self, tree: &Tree) -> Result<PathBuf> {
+        let recipe = format!(
+            "{RELEASE} {:?} {:?} {LAUNCHER}",
+            tree.packages, tree.programs
+        );
+        self.cache.entry(tree.kind, &recipe, |folder| {
+            let debs = (self.archive).fetch(tree.what, tree.suite, tree.packages, |_| true)?;
+            deb::extract(&debs, tree.what, folder, |path| {
+                !deb::is_reading_matter(path)
+            })?;
+            fs::create_dir_all(folder.join("bin"))?;
+            for (name, rest) in tree.programs {
+                let launcher = folder.join("bin").join(name);
+                fs::write(&launcher, format!("{LAUNCHER} {rest} \"$@\"\n"))?;
+                fs::set_permissions(&launcher, Permissions::from_mode(0o755))?;
+            }
+            Ok(())
+        })
+    }
+}
+
+fn has_vfio_user(qemu: &Path) -> Result<bool> {
+    let devices = process::text(Command::new(qemu).args(["-device", "help"]))?;
+    Ok(devices.contains("vfio-user-pci"))
+}

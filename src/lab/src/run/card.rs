@@ -1,0 +1,65 @@
+//! The `softhca serve` process behind a node.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use super::output::{self, Stream};
+use super::workspace::Workspace;
+use super::{Report, Reporter};
+use crate::{Child, Lab};
+
+const START_LIMIT: Duration = Duration::from_secs(60);
+
+pub(super) struct Card {
+    pub(super) socket: PathBuf,
+    _process: Option<Child>,
+}
+
+impl Card {
+    /// Starts a node's card, unless the user serves it, and waits until it listens.
+    pub(super) fn start(lab: &Lab, workspace: &Workspace, reporter: Reporter) -> Result<Self> {
+        let node = reporter.node;
+        if let Some(socket) = lab.attached.get(node.0) {
+            return Ok(Self {
+                socket: socket.clone(),
+                _process: None,
+            });
+        }
+        let socket = workspace.file(node, "card");
+        let mut command = Command::new(&lab.softhca);
+        command.args(["serve", "--model", &lab.nodes[node.0].to_string()]);
+        command.arg("--socket").arg(&socket);
+        command.args(["--subnet", &workspace.name()]);
+        command.args(&lab.serve_arguments);
+        if std::env::var_os("RUST_LOG").is_none() {
+            command.env("RUST_LOG", "warn");
+        }
+        command.stdin(Stdio::null());
+        let mut process = Child::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+
+        let log = process.0.stderr.take().context("the card has no log")?;
+        let source = format!("{node} card");
+        let log = output::follow(log, move |line| Stream::Stderr.show(&source, &line));
+        // It prints QEMU's arguments once it listens.
+        let arguments = process.0.stdout.take().context("the card has no output")?;
+        let (printed, listening) = mpsc::sync_channel(1);
+        thread::spawn(move || {
+            output::lines(arguments).for_each(|_| _ = printed.try_send(()));
+            let _ = log.join();
+            drop(printed);
+            reporter.send(Report::CardEnded);
+        });
+        if listening.recv_timeout(START_LIMIT).is_err() {
+            bail!("{node}'s card did not start");
+        }
+        Ok(Self {
+            socket,
+            _process: Some(process),
+        })
+    }
+}
