@@ -1,0 +1,70 @@
+//! Where Linux's software transports depart from the InfiniBand specification.
+//!
+//! Soft-RoCE and qib run the transport in the guest's kernel, so no card can mend these. Every
+//! other device, mthca among them, is held to the specification.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Driver {
+    Qib,
+    SoftRoce,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Quirk {
+    /// A request with a bad local key is refused when posted (`rvt_post_one_wr`).
+    ChecksKeysWhenPosting,
+    /// A local error flushes earlier requests that still await their ACK (`rxe_requester`).
+    LocalErrorOvertakes,
+    /// A local error on UC or UD stops both queues, not only the send queue (`rxe_requester`).
+    NoSendQueueErrorState,
+    /// A responder that refuses a request raises no event (`rvt_rc_error`, `do_class_ac_error`).
+    NoResponderErrorEvents,
+    /// A receive that is too small ends as a QP operation error (`qib_rc_rcv`, `send_data_in`).
+    VagueReceiveErrors,
+    /// So does a receive with a bad key (`send_data_in`).
+    VagueReceiveKeyErrors,
+    /// A receive that is too small draws the NAK of an operational error (`send_data_in`).
+    ShortReceiveIsOperational,
+    /// A receive posted in the error state stays queued, since posting never enters the kernel.
+    LateReceivesStay,
+    /// rdmavt never raises the event of a drained send queue.
+    NoDrainedEvent,
+    /// Requests held while drained wait for another post (`rvt_modify_qp`, `rxe_qp_from_attr`).
+    ResumesAtNextPost,
+    /// Soft-RoCE never raises the event of established communication.
+    NoEstablishedEvent,
+    /// A flushed receive does not count as solicited (`flush_recv_wqe`).
+    FlushIsUnsolicited,
+}
+
+impl Driver {
+    pub fn of_device(name: &str) -> Self {
+        let read = |file| std::fs::read_to_string(format!("/sys/class/infiniband/{name}/{file}"));
+        if read("hca_type").is_ok_and(|kind| kind.starts_with("InfiniPath")) {
+            Self::Qib
+        } else if read("parent").is_ok() {
+            Self::SoftRoce
+        } else {
+            Self::Other
+        }
+    }
+
+    pub fn has(self, quirk: Quirk) -> bool {
+        use Quirk::*;
+        match quirk {
+            NoResponderErrorEvents | VagueReceiveErrors | LateReceivesStay | ResumesAtNextPost => {
+                self != Self::Other
+            }
+            ChecksKeysWhenPosting | NoDrainedEvent => self == Self::Qib,
+            LocalErrorOvertakes
+            | NoSendQueueErrorState
+            | ShortReceiveIsOperational
+            | VagueReceiveKeyErrors
+            | NoEstablishedEvent
+            | FlushIsUnsolicited => self == Self::SoftRoce,
+        }
+    }
+}
