@@ -1,15 +1,17 @@
 //! One run of `softhca lab`.
 
 use std::ffi::OsString;
+use std::fs;
 use std::process::Command;
 
-use crate::{Transcript, script, softhca, take_turn};
+use crate::{Transcript, executable, script, softhca, take_turn};
 
 /// A description of a lab to boot.
 #[must_use = "nothing boots until `run`"]
 pub struct Lab {
     options: Vec<OsString>,
     timeout_seconds: u32,
+    files: Vec<(String, String)>,
 }
 
 impl Lab {
@@ -18,6 +20,7 @@ impl Lab {
         Self {
             options: vec!["--nodes".into(), nodes.into()],
             timeout_seconds: 600,
+            files: Vec::new(),
         }
     }
 
@@ -52,5 +55,29 @@ impl Lab {
     pub fn run(&self, name: &str) -> Transcript {
         let _turn = take_turn();
         Transcript::of(self.command(name))
+    }
+
+    /// Gives [`Lab::check`]'s script the file `/share/<name>`.
+    pub fn file(mut self, name: &str, contents: String) -> Self {
+        self.files.push((name.into(), contents));
+        self
+    }
+
+    /// Runs a script that is built on `checks.sh`, with that and `verbs-check` in `/share`, and
+    /// fails the test unless every check passes.
+    #[track_caller]
+    pub fn check(self, name: &str) -> Transcript {
+        let share = tempfile::tempdir().expect("a temporary folder");
+        let place = |name: &str| share.path().join(name);
+        fs::copy(script("checks.sh"), place("checks.sh")).expect("the checks");
+        fs::copy(executable("verbs-check"), place("verbs-check")).expect("verbs-check");
+        for (name, contents) in &self.files {
+            fs::write(place(name), contents).expect("room for a small file");
+        }
+        let transcript = self.arg("--share").arg(share.path()).run(name);
+        transcript
+            .assert_success()
+            .assert_contains("all checks passed");
+        transcript
     }
 }

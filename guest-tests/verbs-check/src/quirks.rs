@@ -16,8 +16,14 @@ pub enum Driver {
 pub enum Quirk {
     /// A request with a bad local key is refused when posted (`rvt_post_one_wr`).
     ChecksKeysWhenPosting,
-    /// A local error flushes earlier requests that still await their ACK (`rxe_requester`).
-    LocalErrorOvertakes,
+    /// A misaligned atomic is refused when posted (the provider's `validate_send_wr`).
+    ChecksAlignmentWhenPosting,
+    /// A local error in sending flushes the whole queue, with the request at fault and those
+    /// before it (`rxe_requester`).
+    LocalErrorFlushesAll,
+    /// A read is answered in one burst, so a long one loses packets and crawls from timeout to
+    /// timeout (`read_reply`).
+    UnpacedReads,
     /// A local error on UC or UD stops both queues, not only the send queue (`rxe_requester`).
     NoSendQueueErrorState,
     /// A responder that refuses a request raises no event (`rvt_rc_error`, `do_class_ac_error`).
@@ -59,7 +65,9 @@ impl Driver {
                 self != Self::Other
             }
             ChecksKeysWhenPosting | NoDrainedEvent => self == Self::Qib,
-            LocalErrorOvertakes
+            ChecksAlignmentWhenPosting
+            | LocalErrorFlushesAll
+            | UnpacedReads
             | NoSendQueueErrorState
             | ShortReceiveIsOperational
             | VagueReceiveKeyErrors

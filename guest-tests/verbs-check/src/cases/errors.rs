@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::{Cases, require_atomics};
+use super::{Cases, require, require_atomics};
 use crate::batch::Batch;
 use crate::connection::{Connection, Queue, Setup};
 use crate::message::{Fate, Message};
@@ -153,6 +153,10 @@ fn short_receive(session: &mut Session, length: usize) -> Result<()> {
 
 fn misaligned_atomic(session: &mut Session) -> Result<()> {
     require_atomics(session)?;
+    require(
+        !session.has_quirk(Requester, Quirk::ChecksAlignmentWhenPosting),
+        "a provider that posts it",
+    )?;
     let connection = Setup::new(session, Transport::Rc).connect(session)?;
     let mut batch = stage_failure(session, &connection, Message::new(Operation::FetchAdd, 8));
     batch.transfers[VICTIM].remote.address += 4;

@@ -6,7 +6,7 @@ use super::errors::{
     Report, VICTIM, expect_refusal, expect_requester_failure, remote_right, stage_failure,
 };
 use super::traffic::exercise;
-use super::{Cases, require_atomics};
+use super::{Cases, require, require_atomics};
 use crate::batch::Batch;
 use crate::connection::{Queue, Setup};
 use crate::message::{Fate, Message};
@@ -241,9 +241,9 @@ fn bad_local(
     let mut batch = stage_failure(session, &connection, Message::new(operation, 200));
     let _region = register(&mut batch, VICTIM, Buffer::Local, Some(flaw))?;
     let has = |quirk| batch.session.has_quirk(Requester, quirk);
-    let (refuses_post, overtakes) = (
+    let (refuses_post, flushes_all) = (
         has(Quirk::ChecksKeysWhenPosting),
-        has(Quirk::LocalErrorOvertakes),
+        has(Quirk::LocalErrorFlushesAll) && operation.is_send(),
     );
     let recovers = transport != Transport::Rc && !has(Quirk::NoSendQueueErrorState);
     batch.post_receives(..VICTIM)?;
@@ -256,7 +256,7 @@ fn bad_local(
         );
         return batch.finish();
     }
-    if overtakes {
+    if flushes_all {
         batch.deliver(..VICTIM)?;
         batch.post_sends(VICTIM..)?;
     } else {
@@ -269,7 +269,12 @@ fn bad_local(
     } else {
         QpState::Error
     };
-    expect_requester_failure(&mut batch, Status::LocalProtection, state)?;
+    let status = if flushes_all {
+        Status::Flushed
+    } else {
+        Status::LocalProtection
+    };
+    expect_requester_failure(&mut batch, status, state)?;
     batch.finish()?;
     if recovers {
         session.on(Requester, || connection.qp().move_to(QpState::ReadyToSend))?;
@@ -280,7 +285,7 @@ fn bad_local(
 
 /// UC drops a write with a bad key in silence, and carries on.
 fn unreliable_bad_remote(session: &mut Session) -> Result<()> {
-    super::require(
+    require(
         !session.bypasses_transport(),
         "packets between the two ends",
     )?;

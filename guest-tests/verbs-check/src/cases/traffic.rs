@@ -6,6 +6,7 @@ use super::{Cases, TRANSPORTS, require, require_atomics, require_srq};
 use crate::batch::{Batch, transfer};
 use crate::connection::{Connection, Queue, Setup};
 use crate::message::{Message, split};
+use crate::quirks::Quirk;
 use crate::session::{LARGEST_MESSAGE, Session, Side};
 use crate::verbs::{Mtu, Operation, Psn, QpState, SendFlags, Status, Transport};
 
@@ -136,7 +137,10 @@ fn large(session: &mut Session, operation: Operation) -> Result<()> {
         ..Setup::new(session, Transport::Rc)
     }
     .connect(session)?;
-    let largest = LARGEST_MESSAGE.min(session.least(|end| end.max_message) as usize);
+    let crawls =
+        operation == Operation::Read && session.has_quirk(Side::Responder, Quirk::UnpacedReads);
+    let largest = if crawls { 128 << 10 } else { LARGEST_MESSAGE };
+    let largest = largest.min(session.least(|end| end.max_message) as usize);
     let odd = largest / 8 + 3;
     let pieces = Message {
         local: split(&mut session.rng, odd, 3, false),

@@ -1,0 +1,11 @@
+//! `verbs-check` is right: it passes a transport that we did not write, and catches a wrong byte.
+
+use guest_tests::Lab;
+
+#[test]
+fn passes_soft_roce_and_catches_wrong_bytes() {
+    // Soft-RoCE's provider will not post a misaligned atomic.
+    Lab::new("rxe,rxe")
+        .check("checker.sh")
+        .assert_contains(" 1 inapplicable, 0 failed");
+}
