@@ -5,6 +5,7 @@ mod headers;
 pub mod icrc;
 mod ids;
 mod link;
+pub mod mad;
 mod opcode;
 mod packet;
 mod transport;

@@ -1,0 +1,375 @@
+//! The switch: its ports and the cards on them. Whichever manager is master programs it.
+
+mod attributes;
+mod forwarding;
+mod tables;
+
+use std::collections::VecDeque;
+use std::net::Ipv4Addr;
+use std::time::{Duration, Instant};
+
+use softhca_wire::mad::{
+    Capabilities, Datagram, NodeType, Notice, PhysicalState, PortInfo, PortState, SwitchFeatures,
+    SwitchInfo,
+};
+use softhca_wire::{Guid, Lid, Mtu};
+pub(crate) use tables::{MULTICAST_LIDS, Tables, UNICAST_LIDS};
+use zerocopy::FromZeros;
+
+use crate::agent::performance::Volume;
+use crate::agent::{Node, Port};
+use crate::cable::{Hello, Message, PortEntry, PortFlags, SwitchEntry, Traffic, pkey_block};
+use crate::{NodeIdentity, PortNumber, PortSet, Settings};
+
+/// A locally administered GUID, the same for each of a subnet's successive switches.
+const IDENTITY: NodeIdentity<'static> = NodeIdentity {
+    guid: Guid(0x0200_0000_0000_0001),
+    vendor_id: 0x02_0000,
+    device_id: 1,
+    revision: 1,
+    description: "softhca switch",
+    mtu: Mtu::B4096,
+    gids: 1,
+    pkeys: Settings::PARTITIONS as u16,
+};
+
+/// How long the cards of a dead switch are given to find this one.
+const SETTLING_TIME: Duration = Duration::from_millis(500);
+const TRAP_INTERVAL: Duration = Duration::from_secs(1);
+const TRAP_ATTEMPTS: u8 = 5;
+
+/// What is plugged into a port.
+struct Card {
+    address: Ipv4Addr,
+    enabled: bool,
+    holds_switch: bool,
+    /// The port's entry, as the cards last heard it.
+    published: Option<PortEntry>,
+}
+
+pub(crate) struct Switch {
+    pub node: Node,
+    info: SwitchInfo,
+    ports: Vec<Port>,
+    pub tables: Tables,
+    pub settings: Settings,
+    cards: Vec<Option<Card>>,
+    plugged: PortSet,
+    published: Option<SwitchEntry>,
+    /// Until then, more cards of a dead switch may turn up with their ports and LIDs.
+    pub settles: Option<Instant>,
+    /// When to send the link trap next, and how many more times.
+    trap: Option<(Instant, u8)>,
+    /// Ports whose link has come or gone, for the built-in manager.
+    pub link_changes: PortSet,
+    /// MADs for the built-in manager and administrator, with the port that each came in by.
+    pub inbox: VecDeque<(PortNumber, Datagram)>,
+    pub outbox: VecDeque<(PortSet, Message)>,
+}
+
+impl Switch {
+    pub fn new() -> Self {
+        let capabilities =
+            Capabilities::TRAPS | Capabilities::SL_MAPPING | Capabilities::SYSTEM_IMAGE_GUID;
+        let mut own = Port::addressable(&IDENTITY, capabilities);
+        own.set_link(true);
+        own.set_state(PortState::Active);
+        let external = PortNumber::external().map(|_| Port::new(IDENTITY.mtu, IDENTITY.pkeys));
+        let ports: Vec<Port> = [own].into_iter().chain(external).collect();
+        Self {
+            node: Node::new(&IDENTITY, NodeType::Switch, PortNumber::LAST.0),
+            info: SwitchInfo {
+                linear_capacity: UNICAST_LIDS.into(),
+                multicast_capacity: MULTICAST_LIDS.into(),
+                enforcement_capacity: IDENTITY.pkeys.into(),
+                features: SwitchFeatures::new()
+                    .with_inbound_enforcement(true)
+                    .with_outbound_enforcement(true),
+                ..SwitchInfo::new_zeroed()
+            },
+            cards: ports.iter().map(|_| None).collect(),
+            ports,
+            tables: Tables::new(),
+            settings: Settings::default(),
+            plugged: PortSet::default(),
+            published: None,
+            settles: None,
+            trap: None,
+            link_changes: PortSet::default(),
+            inbox: VecDeque::new(),
+            outbox: VecDeque::new(),
+        }
+    }
+
+    /// The description of the switch's own port.
+    pub fn own(&self) -> &PortInfo {
+        &self.port(PortNumber::MANAGEMENT).info
+    }
+
+    pub fn info(&self) -> SwitchInfo {
+        SwitchInfo {
+            linear_top: self.tables.top().0.into(),
+            ..self.info
+        }
+    }
+
+    /// Any port but [`PortNumber::NONE`].
+    pub fn port(&self, number: PortNumber) -> &Port {
+        &self.ports[number.index()]
+    }
+
+    /// The port, for a change that the cards are to hear of.
+    pub fn port_mut(&mut self, number: PortNumber) -> &mut Port {
+        self.tables.changed_ports.set(number, true);
+        &mut self.ports[number.index()]
+    }
+
+    pub fn plugged(&self) -> PortSet {
+        self.plugged
+    }
+
+    pub fn is_linked(&self, number: PortNumber) -> bool {
+        number.is_external() && self.port(number).info.state() != PortState::Down
+    }
+
+    fn card(&self, number: PortNumber) -> Option<&Card> {
+        self.cards.get(number.index())?.as_ref()
+    }
+
+    /// The GUID of the adapter on a port, or the switch's own.
+    pub fn guid(&self, number: PortNumber) -> Guid {
+        self.card(number)
+            .map_or(IDENTITY.guid, |card| Guid::of_address(card.address))
+    }
+
+    /// Gives a card a port: the one it had on the last switch, in the same state, if it can.
+    pub fn plug(&mut self, now: Instant, hello: &Hello) -> Option<PortNumber> {
+        let previous = &hello.previous_port;
+        let is_free = |number: &PortNumber| {
+            number.is_external()
+                && !self.plugged.contains(*number)
+                && self.port(*number).info.physical_state() != PhysicalState::Disabled
+        };
+        let number = [previous.number]
+            .into_iter()
+            .chain(PortNumber::external())
+            .find(is_free)?;
+        if previous.number.is_external() {
+            self.inherit(now, &hello.previous_switch);
+        }
+        if let Err(error) = self.settings.merge(&hello.settings) {
+            log::warn!("ignoring some partitions: {error}");
+        }
+        self.publish();
+        self.introduce(number);
+        self.plugged.set(number, true);
+        self.cards[number.index()] = Some(Card {
+            address: hello.address.into(),
+            enabled: hello.flags.enabled(),
+            holds_switch: hello.flags.holds_switch(),
+            published: None,
+        });
+        let mtu = hello.flags.mtu().try_into().unwrap_or_default();
+        *self.port_mut(number) = Port::new(mtu, IDENTITY.pkeys);
+        if previous.flags.disabled() {
+            self.port_mut(number)
+                .set_physical_state(PhysicalState::Disabled);
+        } else if hello.flags.linked() && hello.flags.enabled() && self.restore(number, previous) {
+            self.note_link_change(now, number);
+            return Some(number);
+        }
+        self.outbox.push_back((number.into(), Message::Link(false)));
+        self.train(now, number);
+        Some(number)
+    }
+
+    /// Takes on the addresses and settings of a switch that has died.
+    fn inherit(&mut self, now: Instant, previous: &SwitchEntry) {
+        // Settings that do not fit were reported by the switch that first saw them.
+        let _ = self.settings.merge(&previous.settings);
+        if self
+            .plugged
+            .iter()
+            .any(|port| self.port(port).info.state() > PortState::Init)
+        {
+            return;
+        }
+        self.settles = Some(now + SETTLING_TIME);
+        let own = &mut self.port_mut(PortNumber::MANAGEMENT).info;
+        (own.lid, own.sm_lid, own.prefix) = (previous.lid, previous.sm_lid, previous.prefix);
+        self.tables
+            .assign(PortNumber::MANAGEMENT, [Lid(previous.lid.get())]);
+    }
+
+    /// Puts a port back as it was on the last switch, unless one of its LIDs has a new owner.
+    fn restore(&mut self, number: PortNumber, previous: &PortEntry) -> bool {
+        let lids = (0..1 << previous.flags.lmc()).map(|path| Lid(previous.lid().0 | path));
+        let lids = lids.filter(|_| previous.lid().is_unicast());
+        let is_taken = |lid| {
+            let owner = self.tables.route(lid);
+            owner.is_some_and(|port| port == PortNumber::MANAGEMENT || self.is_linked(port))
+        };
+        if lids.clone().any(is_taken) {
+            return false;
+        }
+        self.tables.assign(number, lids);
+        let port = self.port_mut(number);
+        port.set_link(true);
+        port.set_state(previous.state().max(PortState::Init));
+        port.pkeys = previous.pkeys().collect();
+        let mtu = previous.mtu().min(port.info.mtu_capability());
+        port.info.lanes.set_neighbor_mtu(mtu.into());
+        port.info
+            .limits
+            .set_enforce_inbound(previous.flags.enforce_inbound());
+        port.info
+            .limits
+            .set_enforce_outbound(previous.flags.enforce_outbound());
+        true
+    }
+
+    /// Sends a newcomer all that the other cards know.
+    fn introduce(&mut self, number: PortNumber) {
+        let ports = self
+            .cards
+            .iter()
+            .flatten()
+            .filter_map(|card| card.published);
+        let messages = (self.published.map(Message::Switch).into_iter())
+            .chain(ports.map(Message::Port))
+            .chain(self.tables.groups().copied().map(Message::Group));
+        self.outbox
+            .extend(messages.map(|message| (number.into(), message)));
+    }
+
+    pub fn unplug(&mut self, now: Instant, number: PortNumber) {
+        if let Some(card) = self.cards.get_mut(number.index()).and_then(Option::take) {
+            self.plugged.set(number, false);
+            self.outbox
+                .push_back((self.plugged, Message::Unplugged(card.address)));
+            self.train(now, number);
+        }
+    }
+
+    pub fn set_enabled(&mut self, now: Instant, number: PortNumber, enabled: bool) {
+        if let Some(Some(card)) = self.cards.get_mut(number.index()) {
+            card.enabled = enabled;
+            self.train(now, number);
+        }
+    }
+
+    /// Brings a link up if both its ends are on, and otherwise down.
+    fn train(&mut self, now: Instant, number: PortNumber) {
+        let up = self.card(number).is_some_and(|card| card.enabled)
+            && self.port(number).info.physical_state() != PhysicalState::Disabled;
+        if up != self.is_linked(number) {
+            self.port_mut(number).set_link(up);
+            self.announce_link(now, number);
+        }
+    }
+
+    fn announce_link(&mut self, now: Instant, number: PortNumber) {
+        self.note_link_change(now, number);
+        self.publish();
+        if self.plugged.contains(number) {
+            self.outbox
+                .push_back((number.into(), Message::Link(self.is_linked(number))));
+        }
+    }
+
+    fn note_link_change(&mut self, now: Instant, number: PortNumber) {
+        self.link_changes.set(number, true);
+        self.info.state.set_port_state_change(true);
+        self.trap = Some((self.settles.unwrap_or(now), TRAP_ATTEMPTS));
+    }
+
+    /// Counts what a card has exchanged directly with others.
+    pub fn count(&mut self, number: PortNumber, traffic: &Traffic) {
+        let counters = &mut self.ports[number.index()].counters;
+        counters.received.add(Volume {
+            packets: traffic.sent_packets.get(),
+            words: traffic.sent_words.get(),
+        });
+        counters.sent.add(Volume {
+            packets: traffic.received_packets.get(),
+            words: traffic.received_words.get(),
+        });
+    }
+
+    pub fn count_discard(&mut self, number: PortNumber) {
+        self.ports[number.index()].counters.send_discards += 1;
+    }
+
+    /// The present state of a port.
+    pub fn entry(&self, number: PortNumber) -> PortEntry {
+        let (port, card) = (self.port(number), self.card(number));
+        let lids = self.tables.lids(number).take(1 << 7).count();
+        PortEntry {
+            address: card.map_or([0; 4], |card| card.address.octets()),
+            number,
+            flags: PortFlags::new()
+                .with_state(port.info.state().into())
+                .with_mtu(port.info.mtu().into())
+                .with_lmc(lids.max(1).ilog2() as u8)
+                .with_holds_switch(card.is_some_and(|card| card.holds_switch))
+                .with_disabled(port.info.physical_state() == PhysicalState::Disabled)
+                .with_enforce_inbound(port.info.limits.enforce_inbound())
+                .with_enforce_outbound(port.info.limits.enforce_outbound()),
+            lid: self.tables.lids(number).next().unwrap_or_default().0.into(),
+            pkeys: pkey_block(&port.pkeys),
+        }
+    }
+
+    /// Tells every card what has changed.
+    pub fn publish(&mut self) {
+        let entry = SwitchEntry {
+            lid: self.own().lid,
+            sm_lid: self.own().sm_lid,
+            prefix: self.own().prefix,
+            settings: self.settings,
+        };
+        if self.published.replace(entry) != Some(entry) {
+            self.outbox
+                .push_back((self.plugged, Message::Switch(entry)));
+        }
+        let changed = std::mem::take(&mut self.tables.changed_ports);
+        for number in changed.iter().filter(|number| number.is_external()) {
+            let entry = self.entry(number);
+            if let Some(card) = &mut self.cards[number.index()]
+                && card.published.replace(entry) != Some(entry)
+            {
+                self.outbox.push_back((self.plugged, Message::Port(entry)));
+            }
+        }
+        let changed = std::mem::take(&mut self.tables.changed_groups);
+        let groups = changed.into_iter().filter_map(|lid| self.tables.group(lid));
+        self.outbox
+            .extend(groups.map(|group| (self.plugged, Message::Group(*group))));
+    }
+
+    /// Whether the master is some guest's manager.
+    pub fn has_guest_master(&self) -> bool {
+        self.own().sm_lid().is_unicast() && self.own().sm_lid() != self.own().lid()
+    }
+
+    /// Sends the link trap when it is due, and returns when to be called again.
+    pub fn poll(&mut self, now: Instant) -> Option<Instant> {
+        self.settles.take_if(|end| *end <= now);
+        if let Some((_, attempts)) = self.trap.take_if(|(due, _)| *due <= now)
+            && self.has_guest_master()
+        {
+            let own = *self.own();
+            let trap = self.node.trap(&own, &Notice::link_changed(own.lid()));
+            self.send(
+                now,
+                &Datagram::new(own.lid(), own.sm_lid(), trap.to_bytes()),
+            );
+            self.trap = (attempts > 1).then(|| (now + TRAP_INTERVAL, attempts - 1));
+        }
+        self.trap
+            .map(|(due, _)| due)
+            .into_iter()
+            .chain(self.settles)
+            .min()
+    }
+}
