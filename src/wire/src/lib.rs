@@ -1,6 +1,7 @@
 //! InfiniBand and RoCEv2 packet formats, and the link that a card sends them on.
 
 mod counters;
+mod describe;
 mod headers;
 pub mod icrc;
 mod ids;
@@ -11,6 +12,7 @@ mod packet;
 mod transport;
 
 pub use counters::Counter;
+pub use describe::Described;
 pub use headers::*;
 pub use ids::*;
 pub use link::{Link, RecordingLink};
