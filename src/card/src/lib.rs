@@ -8,6 +8,8 @@ mod bench;
 use std::time::Instant;
 
 pub use bench::Bench;
+use clap::{ArgMatches, Command};
+use softhca_monitor::{Outcome, Refusal, Value};
 use softhca_pci::{GuestMemory, Identity, Interrupts};
 use softhca_wire::{Counter, Link, Packet};
 
@@ -50,4 +52,18 @@ pub trait Card: Send {
     }
 
     fn counters(&self) -> Vec<Counter>;
+
+    /// The card's part of the monitor's `info`: an object of what it is and what state it is in.
+    fn info(&self) -> Value;
+
+    /// Adds the monitor commands that only this model has, as subcommands of `monitor`.
+    fn declare_commands(&self, monitor: Command) -> Command {
+        monitor
+    }
+
+    /// Runs one of the declared commands. The answer holds a copy of the state, which is rendered
+    /// after the card has been released.
+    fn run_command(&mut self, _io: &mut Io<'_>, _command: &ArgMatches) -> Outcome {
+        Err(Refusal("this card has no such command; try `help`".into()))
+    }
 }

@@ -1,0 +1,71 @@
+//! The listening side: a thread for each client, so that no client waits for another.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use crate::{Format, Monitor, Refusal};
+
+const MOST_CLIENTS: usize = 64;
+const LONGEST_LINE: usize = 4096;
+/// How long a client may leave its answer unread.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The pause after a failure to accept, such as a shortage of descriptors.
+const ACCEPT_RETRY: Duration = Duration::from_secs(1);
+
+impl Monitor {
+    /// Answers clients until the process ends.
+    pub fn serve(self, listener: &UnixListener) -> ! {
+        let monitor = Arc::new(self);
+        loop {
+            let admitted = listener
+                .accept()
+                .and_then(|(client, _)| admit(&monitor, client));
+            if let Err(error) = admitted {
+                log::warn!("the monitor cannot take a client: {error}");
+                thread::sleep(ACCEPT_RETRY);
+            }
+        }
+    }
+
+    fn converse(&self, mut client: &UnixStream) -> io::Result<()> {
+        let mut reader = BufReader::new(client);
+        loop {
+            let mut line = Vec::new();
+            let mut bounded = reader.by_ref().take(LONGEST_LINE as u64 + 1);
+            match bounded.read_until(b'\n', &mut line)? {
+                0 => return Ok(()),
+                1..=LONGEST_LINE => {
+                    client.write_all(self.answer(&String::from_utf8_lossy(&line)).as_bytes())?
+                }
+                _ => return refuse(client, format!("a line has at most {LONGEST_LINE} bytes")),
+            }
+        }
+    }
+}
+
+fn refuse(mut client: &UnixStream, reason: String) -> io::Result<()> {
+    client.write_all(Refusal(reason).render(Format::Text).as_bytes())
+}
+
+fn admit(monitor: &Arc<Monitor>, client: UnixStream) -> io::Result<()> {
+    client.set_write_timeout(Some(WRITE_TIMEOUT))?;
+    // The listener holds one reference, and each client's thread another.
+    if Arc::strong_count(monitor) > MOST_CLIENTS {
+        let reason = format!("the monitor has {MOST_CLIENTS} clients already; close one");
+        // A client that has left needs no reason.
+        let _ = refuse(&client, reason);
+        return Ok(());
+    }
+    let monitor = monitor.clone();
+    thread::Builder::new()
+        .name("monitor-client".into())
+        .spawn(move || {
+            if let Err(error) = monitor.converse(&client) {
+                log::debug!("a monitor client left: {error}");
+            }
+        })?;
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! Lays data out for people.
+
+use serde_json::{Map, Value};
+
+const INDENT: &str = "  ";
+
+/// Ends every line, and spells out control characters so that none reaches a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let mut out = String::with_capacity(text.len() + 1);
+    for line in text.lines() {
+        for letter in line.chars() {
+            if letter.is_control() {
+                out.extend(letter.escape_default());
+            } else {
+                out.push(letter);
+            }
+        }
+        out.push('\n');
+    }
+    out
+}
+
+pub(crate) fn layout(value: &Value) -> String {
+    lines(value).join("\n")
+}
+
+/// Whether a value needs lines of its own.
+fn is_block(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(Value::is_object),
+        _ => value.is_object(),
+    }
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => "-".into(),
+        Value::Bool(true) => "yes".into(),
+        Value::Bool(false) => "no".into(),
+        Value::String(text) => text.replace('\n', r"\n"),
+        Value::Array(items) if items.is_empty() => "none".into(),
+        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(", "),
+        Value::Number(_) | Value::Object(_) => value.to_string(),
+    }
+}
+
+fn lines(value: &Value) -> Vec<String> {
+    match value {
+        Value::Object(fields) => record(fields),
+        Value::Array(rows) if is_block(value) => table(rows),
+        _ => vec![cell(value)],
+    }
+}
+
+fn record(fields: &Map<String, Value>) -> Vec<String> {
+    let labels = fields.iter().filter(|(_, value)| !is_block(value));
+    let width = labels.map(|(label, _)| label.len()).max().unwrap_or(0);
+    let mut out = Vec::new();
+    for (label, value) in fields {
+        if is_block(value) {
+            out.push(format!("{label}:"));
+            out.extend(lines(value).iter().map(|line| format!("{INDENT}{line}")));
+        } else {
+            out.push(format!("{label:width$}  {}", cell(value)));
+        }
+    }
+    out
+}
+
+/// The first row names the columns.
+fn table(rows: &[Value]) -> Vec<String> {
+    let first = rows.iter().find_map(Value::as_object);
+    let heading: Vec<String> = first.into_iter().flat_map(Map::keys).cloned().collect();
+    let cells = |row: &Value| heading.iter().map(|name| cell(&row[name])).collect();
+    let mut grid: Vec<Vec<String>> = vec![heading.clone()];
+    grid.extend(rows.iter().map(cells));
+    let widest = |column: usize| grid.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<usize> = (0..heading.len()).filter_map(widest).collect();
+    let line = |row: &Vec<String>| {
+        let padded = row.iter().zip(&widths);
+        let line: String = padded
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect();
+        line.trim_end().to_owned()
+    };
+    grid.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn records_align_and_lists_of_them_are_tables() {
+        let data = json!({
+            "model": "qib",
+            "up": true,
+            "errors": [],
+            "queues": [{ "n": 0, "state": "ready" }, { "n": 1000, "state": null }],
+        });
+        let wanted = "model   qib\nup      yes\nerrors  none\nqueues:\n  n     state\n  0     ready\n  1000  -";
+        assert_eq!(layout(&data), wanted);
+    }
+
+    #[test]
+    fn a_guests_text_cannot_drive_the_terminal_or_forge_a_line() {
+        let text = printable(&layout(&json!({ "name": "a\x1b[2J\nerror: b" })));
+        assert_eq!(text, "name  a\\u{1b}[2J\\nerror: b\n");
+    }
+}
