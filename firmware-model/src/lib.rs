@@ -1,1 +1,3 @@
 //! What runs on the cards, behind their registers.
+
+pub mod qib;
