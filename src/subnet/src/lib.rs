@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock. A [`Subnet`] and each card's [`Station`] exchange the
 //! messages of [`cable`]; the caller carries them.
 
+mod administrator;
 mod agent;
 pub mod cable;
 mod directory;

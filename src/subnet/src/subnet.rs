@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use crate::administrator::Administrator;
 use crate::cable::{Hello, Message};
 use crate::manager::Manager;
 use crate::switch::Switch;
@@ -13,6 +14,7 @@ use crate::{PortNumber, PortSet};
 pub struct Subnet {
     switch: Switch,
     manager: Manager,
+    administrator: Administrator,
 }
 
 impl Default for Subnet {
@@ -20,6 +22,7 @@ impl Default for Subnet {
         Self {
             switch: Switch::new(),
             manager: Manager::new(),
+            administrator: Administrator::default(),
         }
     }
 }
@@ -60,15 +63,28 @@ impl Subnet {
 
     /// Lets the built-in services act on what the switch has for them.
     fn dispatch(&mut self, now: Instant) {
-        self.manager.review(now, &mut self.switch);
-        for port in std::mem::take(&mut self.switch.link_changes).iter() {
-            self.manager.link_changed(now, &mut self.switch, port);
+        let Self {
+            switch,
+            manager,
+            administrator,
+        } = self;
+        manager.review(now, switch);
+        if std::mem::take(&mut manager.reset) {
+            *administrator = Administrator::new(switch, manager.is_master());
         }
-        while let Some((ingress, datagram)) = self.switch.inbox.pop_front() {
+        for port in std::mem::take(&mut switch.link_changes).iter() {
+            manager.link_changed(now, switch, port);
+            administrator.forget(switch, port);
+        }
+        while let Some((ingress, datagram)) = switch.inbox.pop_front() {
             if datagram.envelope.management {
-                self.manager
-                    .receive(now, &mut self.switch, ingress, &datagram);
+                manager.receive(now, switch, ingress, &datagram);
+            } else if manager.is_master() {
+                administrator.receive(now, switch, manager, ingress, &datagram);
             }
+        }
+        for notice in manager.notices.drain(..) {
+            administrator.report(now, switch, &notice);
         }
     }
 
@@ -77,7 +93,11 @@ impl Subnet {
         let deadlines = [
             self.switch.poll(now),
             self.manager.poll(now, &mut self.switch),
+            self.administrator.poll(now, &mut self.switch),
         ];
+        if self.manager.reset {
+            self.dispatch(now);
+        }
         self.switch.publish();
         deadlines.into_iter().flatten().min()
     }

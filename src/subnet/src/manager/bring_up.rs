@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use softhca_wire::mad::{
-    self, Method, NodeInfo, PortInfo, PortState, Smp, SmpAttribute, SmpData, Status,
+    self, Method, NodeInfo, Notice, PortInfo, PortState, Smp, SmpAttribute, SmpData, Status,
 };
-use softhca_wire::{Lid, Pkey};
+use softhca_wire::{Gid, Guid, Lid, Pkey};
 use zerocopy::FromZeros;
 use zerocopy::big_endian::{U16, U64};
 
@@ -38,7 +38,7 @@ pub(crate) struct Adapter {
     pub node: NodeInfo,
     pub description: SmpData,
     pub port: PortInfo,
-    /// The fields above have been read.
+    /// The port has been brought up, so that the fields above are right.
     pub known: bool,
     step: Step,
     /// The manager is only reading the port again, after a trap.
@@ -67,10 +67,10 @@ impl Adapter {
         }
     }
 
-    /// Configures the port again, which also makes its clients join their groups again.
-    pub(super) fn restart(&mut self, now: Instant) {
-        self.refreshing = false;
-        self.begin(now, Step::ReadNode);
+    /// The news that the port has come into service, or has left it.
+    pub(super) fn notice(&self, switch: &Switch, in_service: bool) -> Notice {
+        let gid = Gid::new(self.port.prefix.get(), Guid(self.node.port_guid.get()));
+        Notice::port_changed(switch.own().lid(), gid, in_service)
     }
 
     /// Reads the port again, which says that it has changed.
@@ -192,7 +192,7 @@ impl Adapter {
             Step::ReadPort => {
                 self.lid = lids.choose(switch, number, self.port.lid());
                 self.program_switch(switch, number);
-                self.known = true;
+
                 Step::SetPartitions(0)
             }
             Step::SetPartitions(block) if block + 1 < blocks => Step::SetPartitions(block + 1),
@@ -204,6 +204,7 @@ impl Adapter {
             // The port has not got there yet, or has fallen back.
             Step::Activate | Step::Done => return self.begin(now + QUICK_RETRY, Step::ReadPort),
         };
+        self.known |= next == Step::Done;
         self.begin(now, next);
     }
 

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use bring_up::Adapter;
 use lids::Lids;
-use softhca_wire::mad::{self, Datagram, Method, SmInfo, Smp, SmpAttribute, Status};
-use softhca_wire::{Lid, Pkey};
+use softhca_wire::mad::{self, Datagram, Method, Notice, SmInfo, Smp, SmpAttribute, Status};
+use softhca_wire::{Lid, Mtu, Pkey};
 use zerocopy::big_endian::U64;
 
 use crate::agent::answer;
@@ -26,8 +26,8 @@ const WATCH_PATIENCE: u8 = 10;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
     Idle,
-    /// With the settings that the ports were given.
-    Master(Settings),
+    /// With the settings and the common MTU that the ports were given.
+    Master(Settings, Mtu),
     Standby {
         due: Instant,
         unanswered: u8,
@@ -42,6 +42,10 @@ pub(crate) struct Manager {
     mkey: U64,
     /// How many requests have been sent.
     activity: u64,
+    /// Every port is about to be configured again, by this manager or another, and to reregister.
+    pub reset: bool,
+    /// For the administrator's subscribers.
+    pub notices: Vec<Notice>,
 }
 
 impl Manager {
@@ -52,15 +56,16 @@ impl Manager {
             lids: Lids::default(),
             mkey: U64::ZERO,
             activity: 0,
+            reset: false,
+            notices: Vec::new(),
         }
     }
 
     pub fn is_master(&self) -> bool {
-        matches!(self.role, Role::Master(_))
+        matches!(self.role, Role::Master(..))
     }
 
     /// The adapters that have been read, by the switch port that each is on.
-    #[expect(dead_code, reason = "for the administrator")]
     pub fn adapters(&self) -> impl Iterator<Item = (PortNumber, &Adapter)> {
         let adapters = self
             .adapters
@@ -78,23 +83,20 @@ impl Manager {
         }
     }
 
-    /// Configures every port again, which makes its clients join their groups again.
-    #[expect(dead_code, reason = "for the administrator")]
-    pub fn reregister(&mut self, now: Instant) {
-        self.adapters
-            .values_mut()
-            .for_each(|adapter| adapter.restart(now));
-    }
-
     /// The link on a port has come, gone, or gone and come again.
     pub fn link_changed(&mut self, now: Instant, switch: &mut Switch, number: PortNumber) {
-        self.adapters.remove(&number);
+        if let Some(adapter) = self.adapters.remove(&number)
+            && adapter.known
+            && !switch.is_linked(number)
+        {
+            self.notices.push(adapter.notice(switch, false));
+        }
         if !self.is_master() {
             return;
         }
         if switch.is_linked(number) {
             // A port without a LID must not be given one that a latecomer still has.
-            let is_new = switch.tables.lids(number).next().is_none();
+            let is_new = switch.lid(number).is_none();
             let due = switch.settles.filter(|_| is_new).unwrap_or(now);
             self.adapters.insert(number, Adapter::new(due));
         } else {
@@ -112,7 +114,7 @@ impl Manager {
                     switch.port_mut(PortNumber::MANAGEMENT).info.sm_lid.set(0);
                 }
             }
-            Role::Idle | Role::Master(_) if switch.has_guest_master() => {
+            Role::Idle | Role::Master(..) if switch.has_guest_master() => {
                 log::info!(
                     "the manager at LID {} is now master",
                     switch.own().sm_lid().0
@@ -123,17 +125,20 @@ impl Manager {
                 };
             }
             Role::Standby { .. } if switch.has_guest_master() => {}
-            Role::Master(settings) if settings == switch.settings && switch.own().sm_lid != 0 => {}
+            role if role == Role::Master(switch.settings, switch.narrowest)
+                && switch.own().sm_lid != 0 => {}
             _ => self.take_over(now, switch),
         }
-        if matches!(before, Role::Master(_)) && !self.is_master() {
+        if matches!(before, Role::Master(..)) && !self.is_master() {
             self.adapters.clear();
+            self.reset = true;
         }
     }
 
     fn take_over(&mut self, now: Instant, switch: &mut Switch) {
         let settings = switch.settings;
-        self.role = Role::Master(settings);
+        self.role = Role::Master(settings, switch.narrowest);
+        self.reset = true;
         let unrouted = (1..UNICAST_LIDS)
             .map(Lid)
             .filter(|&lid| switch.tables.route(lid).is_none());
@@ -176,7 +181,14 @@ impl Manager {
             }
             (Method::GetResponse, _) => {
                 if let Some(adapter) = adapter {
+                    let before = (adapter.known, adapter.port.capabilities);
                     adapter.advance(now, switch, &mut self.lids, ingress, &smp);
+                    if adapter.known && !before.0 {
+                        self.notices.push(adapter.notice(switch, true));
+                    } else if adapter.known && adapter.port.capabilities != before.1 {
+                        self.notices
+                            .push(Notice::capabilities_changed(&adapter.port));
+                    }
                 }
             }
             (Method::Trap, _) => {
@@ -225,7 +237,7 @@ impl Manager {
 
     /// Polls the guest that is master, or takes its place.
     fn watch(&mut self, now: Instant, switch: &mut Switch, unanswered: u8) -> Instant {
-        let master = switch.tables.route(switch.own().sm_lid());
+        let master = switch.master_port();
         if unanswered >= WATCH_PATIENCE || master.is_some_and(|port| !switch.is_linked(port)) {
             log::info!("the master has gone, so the built-in manager takes over");
             self.take_over(now, switch);

@@ -9,11 +9,11 @@ use softhca_wire::mad::{
 };
 use zerocopy::big_endian::U16;
 
+use super::tables::ROUTES_PER_BLOCK;
 use super::{MULTICAST_LIDS, Switch, UNICAST_LIDS};
 use crate::agent::answer;
 use crate::{LinkRequest, PortNumber};
 
-const ROUTES_PER_BLOCK: u16 = 64;
 const GROUPS_PER_BLOCK: u16 = 32;
 
 fn port_number(number: u16) -> Result<PortNumber, Status> {
@@ -40,10 +40,13 @@ impl Switch {
             self.trap
                 .take_if(|(_, attempts)| *attempts < super::TRAP_ATTEMPTS);
         }
-        let mut retrain = None;
+        let (mut retrain, master) = (None, self.own().sm_lid);
         let response = answer(&smp, trusted, |new| {
             self.attribute(&smp, ingress, new, &mut retrain)
         });
+        if self.own().sm_lid != master {
+            self.claimant = Some(ingress);
+        }
         if let Some(response) = response {
             self.respond(now, request, response);
         }
@@ -124,17 +127,14 @@ impl Switch {
         Ok(mad::padded(&self.info()))
     }
 
-    pub fn linear_block(&mut self, block: u16, new: Option<&SmpData>) -> Result<SmpData, Status> {
+    fn linear_block(&mut self, block: u16, new: Option<&SmpData>) -> Result<SmpData, Status> {
         if block >= UNICAST_LIDS / ROUTES_PER_BLOCK {
             return Err(Status::InvalidField);
         }
-        Ok(std::array::from_fn(|index| {
-            let lid = Lid(block * ROUTES_PER_BLOCK + index as u16);
-            if let Some(new) = new {
-                self.tables.set_route(lid, PortNumber(new[index]));
-            }
-            self.tables.stored(lid).0
-        }))
+        for (lid, &port) in (block * ROUTES_PER_BLOCK..).zip(new.into_iter().flatten()) {
+            self.tables.set_route(Lid(lid), PortNumber(port));
+        }
+        Ok(self.tables.linear_block(block))
     }
 
     fn multicast_block(

@@ -8,11 +8,12 @@ use std::collections::VecDeque;
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
 use softhca_wire::mad::{
     Capabilities, Datagram, NodeType, Notice, PhysicalState, PortInfo, PortState, SwitchFeatures,
     SwitchInfo,
 };
-use softhca_wire::{Guid, Lid, Mtu};
+use softhca_wire::{Gid, Guid, Lid, Mtu};
 pub(crate) use tables::{MULTICAST_LIDS, Tables, UNICAST_LIDS};
 use zerocopy::FromZeros;
 
@@ -55,9 +56,14 @@ pub(crate) struct Switch {
     pub settings: Settings,
     cards: Vec<Option<Card>>,
     plugged: PortSet,
+    by_guid: FxHashMap<Guid, PortNumber>,
+    /// The least MTU of any card's network so far.
+    pub narrowest: Mtu,
     published: Option<SwitchEntry>,
     /// Until then, more cards of a dead switch may turn up with their ports and LIDs.
     pub settles: Option<Instant>,
+    /// The port from which a guest's manager named itself master.
+    claimant: Option<PortNumber>,
     /// When to send the link trap next, and how many more times.
     trap: Option<(Instant, u8)>,
     /// Ports whose link has come or gone, for the built-in manager.
@@ -92,8 +98,13 @@ impl Switch {
             tables: Tables::new(),
             settings: Settings::default(),
             plugged: PortSet::default(),
+            by_guid: [(IDENTITY.guid, PortNumber::MANAGEMENT)]
+                .into_iter()
+                .collect(),
+            narrowest: IDENTITY.mtu,
             published: None,
             settles: None,
+            claimant: None,
             trap: None,
             link_changes: PortSet::default(),
             inbox: VecDeque::new(),
@@ -142,6 +153,21 @@ impl Switch {
             .map_or(IDENTITY.guid, |card| Guid::of_address(card.address))
     }
 
+    pub fn gid(&self, number: PortNumber) -> Gid {
+        Gid::new(self.own().prefix.get(), self.guid(number))
+    }
+
+    /// The base LID of the adapter on a port, or the switch's own.
+    pub fn lid(&self, number: PortNumber) -> Option<Lid> {
+        self.tables.lids(number).next()
+    }
+
+    /// The port that leads to a GID, under the subnet's prefix or the default one.
+    pub fn port_of(&self, gid: Gid) -> Option<PortNumber> {
+        let is_local = [self.own().prefix.get(), Gid::DEFAULT_PREFIX].contains(&gid.prefix());
+        self.by_guid.get(&gid.guid()).copied().filter(|_| is_local)
+    }
+
     /// Gives a card a port: the one it had on the last switch, in the same state, if it can.
     pub fn plug(&mut self, now: Instant, hello: &Hello) -> Option<PortNumber> {
         let previous = &hello.previous_port;
@@ -170,6 +196,8 @@ impl Switch {
             published: None,
         });
         let mtu = hello.flags.mtu().try_into().unwrap_or_default();
+        self.narrowest = self.narrowest.min(mtu);
+        self.by_guid.insert(self.guid(number), number);
         *self.port_mut(number) = Port::new(mtu, IDENTITY.pkeys);
         if previous.flags.disabled() {
             self.port_mut(number)
@@ -245,6 +273,7 @@ impl Switch {
     pub fn unplug(&mut self, now: Instant, number: PortNumber) {
         if let Some(card) = self.cards.get_mut(number.index()).and_then(Option::take) {
             self.plugged.set(number, false);
+            self.by_guid.remove(&Guid::of_address(card.address));
             self.outbox
                 .push_back((self.plugged, Message::Unplugged(card.address)));
             self.train(now, number);
@@ -315,7 +344,7 @@ impl Switch {
                 .with_disabled(port.info.physical_state() == PhysicalState::Disabled)
                 .with_enforce_inbound(port.info.limits.enforce_inbound())
                 .with_enforce_outbound(port.info.limits.enforce_outbound()),
-            lid: self.tables.lids(number).next().unwrap_or_default().0.into(),
+            lid: self.lid(number).unwrap_or_default().0.into(),
             pkeys: pkey_block(&port.pkeys),
         }
     }
@@ -350,6 +379,11 @@ impl Switch {
     /// Whether the master is some guest's manager.
     pub fn has_guest_master(&self) -> bool {
         self.own().sm_lid().is_unicast() && self.own().sm_lid() != self.own().lid()
+    }
+
+    /// The port that a guest's master is on. A new master's LID leads to it only after its sweep.
+    pub fn master_port(&self) -> Option<PortNumber> {
+        self.claimant.or(self.tables.route(self.own().sm_lid()))
     }
 
     /// Sends the link trap when it is due, and returns when to be called again.

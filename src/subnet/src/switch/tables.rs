@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use softhca_wire::mad::SmpData;
 use softhca_wire::{Gid, Lid};
 use zerocopy::FromZeros;
 
@@ -10,6 +11,7 @@ use crate::{PortNumber, PortSet};
 
 pub(crate) const UNICAST_LIDS: u16 = Lid::FIRST_MULTICAST.0;
 pub(crate) const MULTICAST_LIDS: u16 = 1024;
+pub(super) const ROUTES_PER_BLOCK: u16 = 64;
 
 pub(crate) struct Tables {
     linear: Vec<PortNumber>,
@@ -51,11 +53,16 @@ impl Tables {
     }
 
     /// The table's entry, even above the top.
-    pub fn stored(&self, lid: Lid) -> PortNumber {
+    fn stored(&self, lid: Lid) -> PortNumber {
         *self
             .linear
             .get(usize::from(lid.0))
             .unwrap_or(&PortNumber::NONE)
+    }
+
+    /// One of the linear table's blocks.
+    pub fn linear_block(&self, block: u16) -> SmpData {
+        std::array::from_fn(|index| self.stored(Lid(block * ROUTES_PER_BLOCK + index as u16)).0)
     }
 
     pub fn route(&self, lid: Lid) -> Option<PortNumber> {
@@ -120,7 +127,6 @@ impl Tables {
         });
     }
 
-    #[expect(dead_code, reason = "for the administrator")]
     pub fn clear_groups(&mut self) {
         for index in 0..MULTICAST_LIDS {
             self.set_members(Lid(Lid::FIRST_MULTICAST.0 + index), PortSet::default());

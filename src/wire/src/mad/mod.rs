@@ -1,8 +1,10 @@
 //! Management datagrams, or MADs (InfiniBand Architecture, volume 1, chapters 13 to 16).
 
+mod administration;
 mod performance;
 mod smp;
 
+pub use administration::*;
 use num_enum::{FromPrimitive, IntoPrimitive};
 pub use performance::*;
 pub use smp::*;

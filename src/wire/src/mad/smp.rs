@@ -7,7 +7,7 @@ use zerocopy::FromZeros;
 use zerocopy::big_endian::{U16, U32, U64};
 
 use super::{Class, MadHeader, Method, SIZE, padded};
-use crate::{Lid, Mtu, Tagged24, big_endian_bits, layout};
+use crate::{Gid, Lid, Mtu, Tagged24, big_endian_bits, layout};
 
 /// The attribute that an SMP carries.
 pub type SmpData = [u8; 64];
@@ -75,6 +75,8 @@ pub enum PhysicalState {
 pub enum NodeType {
     ChannelAdapter = 1,
     Switch = 2,
+    /// Not a node, but notices come from it too.
+    Manager = 4,
 }
 
 bitflags::bitflags! {
@@ -282,6 +284,12 @@ layout! {
         pub details: [u8; 54],
     }
 
+    /// The details of [`Notice::PORT_IN_SERVICE`] and its opposite.
+    struct ServiceChange {
+        reserved: [u8; 6],
+        gid: [u8; 16],
+    }
+
     /// The details of [`Notice::CAPABILITIES_CHANGED`].
     struct CapabilityChange {
         reserved: U16,
@@ -351,10 +359,40 @@ impl SmInfo {
 }
 
 impl Notice {
+    pub const PORT_IN_SERVICE: u16 = 64;
+    pub const PORT_OUT_OF_SERVICE: u16 = 65;
     pub const LINK_CHANGED: u16 = 128;
     pub const CAPABILITIES_CHANGED: u16 = 144;
     const URGENT: u8 = 0x81;
+    const SUBNET_MANAGEMENT: u8 = 0x83;
     const INFORMATIONAL: u8 = 0x84;
+
+    /// The manager at `lid` can now reach a port, or no longer can.
+    pub fn port_changed(lid: Lid, gid: Gid, in_service: bool) -> Self {
+        let trap = if in_service {
+            Self::PORT_IN_SERVICE
+        } else {
+            Self::PORT_OUT_OF_SERVICE
+        };
+        let details = padded(&ServiceChange {
+            reserved: [0; _],
+            gid: gid.0,
+        });
+        Self::new(
+            Self::SUBNET_MANAGEMENT,
+            NodeType::Manager,
+            trap,
+            lid,
+            details,
+        )
+    }
+
+    /// The port that the notice is about, if that is not its issuer.
+    pub fn subject(&self) -> Option<Gid> {
+        [Self::PORT_IN_SERVICE, Self::PORT_OUT_OF_SERVICE]
+            .contains(&self.trap.get())
+            .then(|| Gid(super::read::<ServiceChange, _>(&self.details).gid))
+    }
 
     /// A link of the switch at `lid` has come or gone.
     pub fn link_changed(lid: Lid) -> Self {
