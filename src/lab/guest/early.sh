@@ -1,12 +1,12 @@
 #!/lab/busybox sh
-# shellcheck shell=busybox
+# shellcheck shell=dash
 # The initramfs: mounts the root file system and hands over to the script /lab/init.
 set -e
 
 /lab/busybox mkdir -p /proc /dev /disk /applets
 /lab/busybox mount -t proc proc /proc
 /lab/busybox --install -s /applets
-PATH=/applets
+export PATH=/applets
 mount -t devtmpfs dev /dev
 for module in /modules/*; do
     [ ! -e "$module" ] || insmod "$module"

@@ -100,7 +100,11 @@ ulimit -l unlimited
 echo ready >&3
 while read -r order first second <&3; do
     case $order in
-    size) stty -F /dev/hvc0 rows "$first" cols "$second" ;;
+    size)
+        # A terminal forgets its size whenever it is closed, so each new shell sets it again.
+        echo "stty -F /dev/hvc0 rows $first cols $second" >$lab/resize
+        sh $lab/resize
+        ;;
     start)
         export BOOT=$first
         # Job control keeps the shell from starting them with SIGINT ignored.

@@ -1,5 +1,5 @@
 #!/run/lab/busybox sh
-# shellcheck shell=busybox
+# shellcheck shell=dash
 # `reboot` and `poweroff`, for a guest with no service manager.
 /run/lab/busybox sync
 # Let what the script has printed leave the guest.

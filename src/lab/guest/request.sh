@@ -1,5 +1,5 @@
 #!/run/lab/busybox sh
-# shellcheck shell=busybox
+# shellcheck shell=dash
 # `barrier` and `monitor`: asks the lab, on the port that has this command's name.
 #
 # The request is "TAG WORDS". Each line of the answer is "TAG out TEXT", "TAG err TEXT" or, at its

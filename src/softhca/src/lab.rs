@@ -15,14 +15,11 @@ use strum::VariantNames;
 
 const SCRIPT_HELP: &str = "\
 A script finds NODE (its number, from 0), NODE_COUNT, NODES and PEERS (host names), MODEL, DEVICE,
-GID_INDEX and BOOT in its environment. `barrier` waits for the other nodes.
+GID_INDEX and BOOT in its environment. `barrier` waits for the other nodes. `pair COMMAND...` runs a
+tool as the server on node0 and as its client on node1.
 
 Example:
-  softhca lab --run - <<'END'
-  if [ $NODE = 0 ]; then ibv_rc_pingpong & fi
-  sleep 1; barrier
-  if [ $NODE = 1 ]; then ibv_rc_pingpong node0; else wait $!; fi
-  END";
+  echo 'pair ib_write_bw' | softhca lab --run -";
 
 /// The arguments of `softhca lab`.
 #[derive(clap::Args)]
@@ -78,7 +75,7 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where the parts come from")]
 pub struct SourceArgs {
-    /// One of Debian's kernels, or a bzImage with lib/modules in a folder above it
+    /// One of Debian's kernels, or a bzImage or built tree with its modules installed in lib/modules nearby
     #[arg(long, value_name = "stable|backports|PATH", default_value = "stable")]
     kernel: KernelChoice,
     /// A QEMU with vfio-user-pci [default: the one on PATH if it has that, or else Debian's]

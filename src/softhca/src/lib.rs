@@ -1,5 +1,6 @@
 //! The command line: parses arguments and hands over to one command.
 
+mod demo;
 mod lab;
 
 use std::process::ExitCode;
@@ -16,6 +17,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Boot two guests with mthca cards, and measure RDMA between them
+    Demo(demo::Args),
     /// Boot guests with cards, and run a script or a shell on each
     Lab(Box<lab::Args>),
 }
@@ -28,6 +31,7 @@ pub fn main() -> ExitCode {
     )
     .init();
     let result = match cli.command {
+        Command::Demo(args) => demo::run(args),
         Command::Lab(args) => lab::run(*args),
     };
     result.unwrap_or_else(|error| {

@@ -20,10 +20,13 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// Opens the bzImage at `image`. Its modules are in `lib/modules/RELEASE` or
+    /// Opens a bzImage, or the one in a built tree. Its modules are in `lib/modules/RELEASE` or
     /// `usr/lib/modules/RELEASE`, below the nearest folder above the image that has them.
     pub(crate) fn open(image: &Path) -> Result<Self> {
-        let image = std::path::absolute(image)?;
+        let mut image = std::path::absolute(image)?;
+        if image.is_dir() {
+            image.push("arch/x86/boot/bzImage");
+        }
         let mut start = Vec::new();
         File::open(&image)?.take(1 << 16).read_to_end(&mut start)?;
         let release = release(&start).context("it is not an x86 bzImage")?;

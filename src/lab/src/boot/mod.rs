@@ -43,9 +43,21 @@ pub(crate) enum Writes {
 
 impl Bench {
     /// QEMU's arguments for a guest that runs the shell script `init` as its first process, with
-    /// its console on the first serial port. The initramfs is written to `initramfs`.
-    pub fn plain_guest(&self, initramfs: &Path, init: &str) -> Result<Vec<OsString>> {
-        self.guest(initramfs, &Files::with_init(init), Writes::Discarded, &[])
+    /// its console on the first serial port. It resets if `init` ends. The initramfs is written to
+    /// `initramfs`.
+    pub fn plain_guest(
+        &self,
+        initramfs: &Path,
+        init: &str,
+        kernel_words: &str,
+    ) -> Result<Vec<OsString>> {
+        let words = ["panic=-1".into(), kernel_words.into()];
+        self.guest(
+            initramfs,
+            &Files::with_init(init),
+            Writes::Discarded,
+            &words,
+        )
     }
 
     /// QEMU's arguments for the kernel, an initramfs that carries `files`, and the disks.

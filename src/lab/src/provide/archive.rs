@@ -101,22 +101,22 @@ impl Archive {
                 .with_context(|| format!("cannot get Debian's keys; install {KEYRING_PACKAGE}"))?,
         };
         let suites = [Suite::Stable.name(), Suite::Backports.name()];
-        self.open("debian", &mirror, &suites, &keyring)
-            .or_else(|error| {
-                if !error.to_string().contains("NO_PUBKEY") {
-                    return Err(error);
-                }
-                let previous = [PREVIOUS_RELEASE.into()];
-                let keyring = keyring_from(&self.open("keys", &mirror, &previous, &keyring)?)?;
-                self.open("debian", &mirror, &suites, &keyring)
-            })
+        self.open(&mirror, &suites, &keyring).or_else(|error| {
+            if !error.to_string().contains("NO_PUBKEY") {
+                return Err(error);
+            }
+            let previous = [PREVIOUS_RELEASE.into()];
+            let keyring = keyring_from(&self.open(&mirror, &previous, &keyring)?)?;
+            self.open(&mirror, &suites, &keyring)
+        })
     }
 
     /// An apt that has the current lists of `suites`, verified against `keyring` alone.
-    fn open(&self, name: &str, mirror: &str, suites: &[String], keyring: &[u8]) -> Result<Apt> {
+    fn open(&self, mirror: &str, suites: &[String], keyring: &[u8]) -> Result<Apt> {
         let source = |suite| format!("deb {mirror} {suite} main\n");
         let sources: String = suites.iter().map(source).collect();
-        let apt = Apt::new(self.cache.join("apt").join(name), Some(&sources))?;
+        let folder = format!("apt/{:08x}", crc32fast::hash(sources.as_bytes()));
+        let apt = Apt::new(self.cache.join(folder), Some(&sources))?;
         apt.trust_only(keyring)?;
         apt.update(&["--option", "APT::Update::Error-Mode=any"])?;
         Ok(apt)

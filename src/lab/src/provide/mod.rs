@@ -41,7 +41,7 @@ impl Bench {
             KernelChoice::Stable => provider.kernel(archive::Suite::Stable)?,
             KernelChoice::Backports => provider.kernel(archive::Suite::Backports)?,
             KernelChoice::Path(image) => Kernel::open(image).with_context(|| {
-                format!("cannot use {image:?} (--kernel takes stable, backports or a bzImage)")
+                format!("cannot use {image:?} (--kernel takes stable, backports, a bzImage or a built tree)")
             })?,
         };
         let qemu = provider.qemu(sources.qemu.as_deref())?;

@@ -5,7 +5,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, SyncSender};
-use std::thread;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::net::{SendFlags, send};
@@ -25,6 +26,8 @@ const END_OF_SCRIPT: &str = "\x1esofthca exit ";
 const CRASHES: &[&str] = &["] Oops", "] BUG: ", "] kernel BUG at ", "] Kernel panic - "];
 /// QEMU says this of any card without an error interrupt, and nothing comes of it.
 const HARMLESS: &str = "Could not enable error recovery";
+/// How long a stopped node's last output may take to reach whoever reads ours.
+const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 /// More than anyone pastes at once.
 const MAX_TYPE_AHEAD: usize = 1 << 18;
 
@@ -37,6 +40,8 @@ pub(super) struct Node {
     machine: Child,
     control: UnixStream,
     keyboard: Option<SyncSender<u8>>,
+    /// The threads that show the script's output.
+    streams: Vec<JoinHandle<()>>,
 }
 
 impl Node {
@@ -59,9 +64,11 @@ impl Node {
         qemu.command.args(["-serial", "chardev:console"]);
         let console = follow_kernel(console, reporter.clone());
         qemu.command.args(["-device", "virtio-serial-pci"]);
+        let mut streams = Vec::new();
         let keyboard = if lab.script.is_some() {
-            follow_script(qemu.port("stdout")?, Stream::Stdout, reporter.clone());
-            follow_script(qemu.port("stderr")?, Stream::Stderr, reporter.clone());
+            for (name, stream) in [("stdout", Stream::Stdout), ("stderr", Stream::Stderr)] {
+                streams.push(follow_script(qemu.port(name)?, stream, reporter.clone()));
+            }
             None
         } else {
             let shell = qemu.channel("shell")?;
@@ -97,6 +104,7 @@ impl Node {
             machine,
             control,
             keyboard,
+            streams,
         })
     }
 
@@ -118,6 +126,11 @@ impl Drop for Node {
     /// The guest's disk is thrown away, so there is nothing for QEMU to finish.
     fn drop(&mut self) {
         let _ = self.machine.0.kill();
+        // A script that is cut short may leave half a line, which may be the telling one.
+        let killed = Instant::now();
+        while killed.elapsed() < FLUSH_LIMIT && !self.streams.iter().all(JoinHandle::is_finished) {
+            thread::sleep(Duration::from_millis(2));
+        }
     }
 }
 
@@ -192,7 +205,7 @@ impl Qemu {
     }
 }
 
-fn follow_kernel(console: UnixStream, reporter: Reporter) -> thread::JoinHandle<()> {
+fn follow_kernel(console: UnixStream, reporter: Reporter) -> JoinHandle<()> {
     let source = format!("{} kernel", reporter.node);
     output::follow(console, move |line| {
         Stream::Stderr.show(&source, &line);
@@ -202,7 +215,7 @@ fn follow_kernel(console: UnixStream, reporter: Reporter) -> thread::JoinHandle<
     })
 }
 
-fn follow_script(port: UnixStream, stream: Stream, reporter: Reporter) {
+fn follow_script(port: UnixStream, stream: Stream, reporter: Reporter) -> JoinHandle<()> {
     let source = reporter.node.to_string();
     output::follow(port, move |line| match line.split_once(END_OF_SCRIPT) {
         None => stream.show(&source, &line),
@@ -212,7 +225,7 @@ fn follow_script(port: UnixStream, stream: Stream, reporter: Reporter) {
             }
             reporter.send(Report::StreamEnded(status.parse().unwrap_or(u8::MAX)));
         }
-    });
+    })
 }
 
 fn follow_shell(mut shell: UnixStream, reporter: Reporter) {

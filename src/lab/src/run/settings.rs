@@ -27,6 +27,7 @@ pub(super) fn files(lab: &Lab, node: NodeId) -> Result<Files> {
     files.add("settings", settings(lab, node)?);
     files.add("hosts", hosts(lab));
     files.add("bashrc", include_str!("../../guest/bashrc.sh"));
+    files.add("bin/pair", include_str!("../../guest/pair.sh"));
     for name in ["bin/barrier", "bin/monitor"] {
         files.add(name, include_str!("../../guest/request.sh"));
     }
