@@ -186,6 +186,26 @@ impl Grh {
 }
 
 impl Bth {
+    const FORWARD_CONGESTION: u8 = 1 << 7;
+    const BACKWARD_CONGESTION: u8 = 1 << 6;
+
+    /// The header of a RoCEv2 congestion notification packet.
+    pub fn congestion_notice(pkey: Pkey, destination: Qpn) -> Self {
+        let mut bth = Self::new(Opcode::CNP_ROCE, pkey, destination, Psn::default());
+        bth.destination.set_tag(Self::BACKWARD_CONGESTION);
+        bth
+    }
+
+    /// Whether the FECN bit is set. It stands for an ECN mark on the packet's datagram too.
+    pub fn met_congestion(&self) -> bool {
+        self.destination.tag() & Self::FORWARD_CONGESTION != 0
+    }
+
+    pub fn mark_congestion(&mut self) {
+        self.destination
+            .set_tag(self.destination.tag() | Self::FORWARD_CONGESTION);
+    }
+
     pub fn new(opcode: Opcode, pkey: Pkey, destination: Qpn, psn: Psn) -> Self {
         Self {
             opcode: opcode.0,

@@ -94,6 +94,12 @@ impl Qpn {
     }
 }
 
+impl From<Qpn> for u32 {
+    fn from(qpn: Qpn) -> u32 {
+        qpn.0
+    }
+}
+
 impl Psn {
     /// Half of the number space: what lies this far ahead counts as behind.
     pub const HALF: u32 = 1 << 23;

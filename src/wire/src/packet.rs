@@ -50,6 +50,21 @@ pub struct Envelope {
 }
 
 impl Envelope {
+    /// The envelope of an answer.
+    pub fn reversed(&self) -> Self {
+        let global = self.global.map(|route| GlobalRoute {
+            sgid: route.dgid,
+            dgid: route.sgid,
+            ..route
+        });
+        Self {
+            dlid: self.slid,
+            slid: self.dlid,
+            global,
+            ..*self
+        }
+    }
+
     /// The local route header of a packet with `body` bytes, at most [`MAX_BODY`].
     pub fn lrh(&self, body: usize) -> Lrh {
         Lrh {

@@ -1,0 +1,24 @@
+//! The InfiniBand transport: queue pairs for RC, UC and UD.
+//!
+//! The engine does no I/O, reads no clock and knows no card's queue formats. A card lends each call a
+//! [`Context`], hands packets to [`QueuePair::receive`], and gives [`QueuePair::run`] the turns that
+//! the [`Scheduler`] deals out.
+
+mod attributes;
+mod congestion;
+mod context;
+mod counters;
+mod queue_pair;
+mod requester;
+mod responder;
+mod scheduler;
+mod segments;
+mod timers;
+mod work;
+
+pub use attributes::{Access, Address, Attributes, GlobalAddress, Migration, Path, State};
+pub use context::{Context, Fault, Memory, Port, Queues};
+pub use counters::Counters;
+pub use queue_pair::QueuePair;
+pub use scheduler::{Scheduler, Ticket, Turn, Wait};
+pub use work::*;
