@@ -1,0 +1,205 @@
+//! A card's cable: chooses each packet's path, and admits what arrives.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
+
+use softhca_wire::icrc::UDP_PORT;
+use softhca_wire::{Counter, Envelope, Link, MAX_BODY, Packet, counters};
+
+use crate::hint::Hint;
+use crate::loopback::Loopback;
+use crate::udp::{Datagram, Socket, Udp};
+use crate::uplink::{Directory, Uplink, UplinkEvent, UplinkOptions};
+
+counters! {
+    struct Counters {
+        loopback_packets,
+        switch_packets_sent,
+        switch_packets_received,
+        dropped_unknown_sender,
+        dropped_bad_length,
+        dropped_loopback_full,
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Path {
+    Loopback,
+    Direct {
+        peer: Ipv4Addr,
+        hint: Hint,
+    },
+    /// For management, multicast, and whatever RoCEv2 cannot express exactly.
+    Switch,
+}
+
+/// One port's connection to its subnet.
+pub struct Port {
+    udp: Udp,
+    uplink: Uplink,
+    loopback: Loopback,
+    /// The latest envelope and its path, since packets come in runs. It is the reserved packet's too.
+    route: Option<(Envelope, Path)>,
+    reserved: usize,
+    /// The reserved packet, if it goes to the switch.
+    staging: Box<[u8; MAX_BODY]>,
+    counters: Counters,
+}
+
+impl Port {
+    /// Joins a subnet, with the socket's address as the port's identity.
+    pub fn open(socket: Socket, options: UplinkOptions) -> io::Result<Self> {
+        Ok(Self {
+            uplink: Uplink::open(options, socket.address())?,
+            udp: Udp::new(socket),
+            loopback: Loopback::default(),
+            route: None,
+            reserved: 0,
+            staging: Box::new([0; MAX_BODY]),
+            counters: Counters::default(),
+        })
+    }
+
+    pub fn address(&self) -> Ipv4Addr {
+        self.udp.socket().address()
+    }
+
+    pub fn directory(&self) -> &Directory {
+        self.uplink.directory()
+    }
+
+    /// Readable when [`Self::next_event`] has work.
+    pub fn uplink_fd(&self) -> BorrowedFd<'_> {
+        self.uplink.as_fd()
+    }
+
+    /// The next thing that the switch has to say.
+    pub fn next_event(&mut self) -> Option<UplinkEvent> {
+        let event = self.uplink.next_event()?;
+        if let UplinkEvent::Packet(_) = event {
+            self.counters.switch_packets_received += 1;
+        } else {
+            self.route = None;
+            self.udp
+                .retain_peers(|peer| self.uplink.directory().peer_at(peer).is_some());
+        }
+        Some(event)
+    }
+
+    /// Whether a datagram comes from a port that the directory lists.
+    /// Anyone can bind a loopback address, but only that port's process holds its UDP port.
+    pub fn knows_sender(&self, datagram: &Datagram<'_>) -> bool {
+        datagram.source.port() == UDP_PORT
+            && self.directory().peer_at(*datagram.source.ip()).is_some()
+    }
+
+    /// Turns a datagram into a packet for the card, if it is one.
+    pub fn admit<'a>(&mut self, datagram: Datagram<'a>) -> Option<Packet<'a>> {
+        let directory = self.uplink.directory();
+        let from = directory
+            .peer_at(*datagram.source.ip())
+            .filter(|_| datagram.source.port() == UDP_PORT);
+        let Some((from, own)) = from.zip(directory.own()) else {
+            self.counters.dropped_unknown_sender += 1;
+            return None;
+        };
+        let (hint, body) = self.udp.admit(datagram)?;
+        let packet = Packet::new(Hint::from(hint).envelope(from, own), body);
+        packet
+            .inspect_err(|_| self.counters.dropped_bad_length += 1)
+            .ok()
+    }
+
+    /// Exchanges the packets that the port sent itself for an empty queue.
+    pub fn swap_loopback(&mut self, empty: &mut Loopback) {
+        std::mem::swap(&mut self.loopback, empty);
+    }
+
+    /// Ends a step by sending what is queued, and returns when the next step is due.
+    /// Peers get more credit only if `accepting`.
+    pub fn flush(&mut self, now: Instant, accepting: bool) -> Option<Instant> {
+        if accepting {
+            self.udp
+                .grant_credit(self.uplink.directory().len().saturating_sub(1));
+        }
+        let deadline = self.udp.flush(now);
+        let switch_was_full = !self.uplink.has_room();
+        self.uplink.flush();
+        let work_waits = !self.loopback.is_empty() || (switch_was_full && self.uplink.has_room());
+        if work_waits { Some(now) } else { deadline }
+    }
+
+    pub fn counters(&self) -> Vec<Counter> {
+        [self.udp.counters.list(), self.counters.list()].concat()
+    }
+
+    fn find_path(&self, envelope: &Envelope) -> Path {
+        if envelope.dlid == envelope.slid && envelope.dlid.is_unicast() {
+            return Path::Loopback;
+        }
+        let directory = self.directory();
+        let direct = directory
+            .own()
+            .zip(directory.route(envelope.dlid))
+            .and_then(|(own, peer)| {
+                Some(Path::Direct {
+                    peer: peer.address,
+                    hint: Hint::new_for(envelope, own, peer)?,
+                })
+            });
+        direct.unwrap_or(Path::Switch)
+    }
+
+    fn path(&mut self, envelope: &Envelope) -> Path {
+        match &self.route {
+            Some((known, path)) if known == envelope => *path,
+            _ => self.route.insert((*envelope, self.find_path(envelope))).1,
+        }
+    }
+}
+
+impl Link for Port {
+    fn has_room(&mut self, envelope: &Envelope) -> bool {
+        match self.path(envelope) {
+            Path::Loopback => self.loopback.has_room(),
+            Path::Direct { peer, .. } => self.udp.has_room(peer),
+            Path::Switch => self.uplink.has_room(),
+        }
+    }
+
+    fn reserve(&mut self, envelope: &Envelope, length: usize) -> &mut [u8] {
+        self.reserved = length;
+        match self.path(envelope) {
+            Path::Loopback => self.loopback.reserve(length),
+            Path::Direct { peer, .. } => self.udp.reserve(peer, length),
+            Path::Switch => &mut self.staging[..length],
+        }
+    }
+
+    fn commit(&mut self) {
+        let Some((envelope, path)) = self.route else {
+            return;
+        };
+        match path {
+            Path::Loopback if self.loopback.commit(envelope, self.reserved) => {
+                self.counters.loopback_packets += 1
+            }
+            Path::Loopback => self.counters.dropped_loopback_full += 1,
+            Path::Direct { hint, .. } => self.udp.commit(hint.into()),
+            Path::Switch => {
+                self.counters.switch_packets_sent += 1;
+                self.uplink.send(Packet {
+                    envelope,
+                    body: &self.staging[..self.reserved],
+                });
+            }
+        }
+    }
+
+    fn set_enabled(&mut self, enabled: bool) {
+        self.route = None;
+        self.uplink.set_enabled(enabled);
+    }
+}

@@ -1,0 +1,224 @@
+//! The direct path: RoCEv2 datagrams between two ports.
+
+mod batch;
+mod credit;
+mod inbox;
+mod socket;
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Instant;
+
+use softhca_wire::icrc::{self, Flow};
+use softhca_wire::{Bth, counters};
+use zerocopy::{FromBytes, IntoBytes};
+
+use self::batch::Batch;
+use self::credit::{Account, Control};
+pub use self::inbox::{Datagram, Inbox};
+pub use self::socket::{BindError, Socket};
+
+counters! {
+    pub struct Counters {
+        udp_packets_sent,
+        udp_bytes_sent,
+        udp_batches_sent,
+        udp_packets_received,
+        udp_bytes_received,
+        /// Times that a peer's window was full.
+        credit_waits,
+        /// Times that a silent peer's window was reopened without its word.
+        credit_timeouts,
+        dropped_send_error,
+        dropped_bad_icrc,
+        dropped_short_datagram,
+    }
+}
+
+/// Sends and checks datagrams, and keeps each peer's socket from overflowing.
+pub struct Udp {
+    socket: Socket,
+    batch: Batch,
+    reserved: usize,
+    accounts: BTreeMap<Ipv4Addr, Account>,
+    /// Peers whose windows refused data and have not opened since.
+    awaited: Vec<Ipv4Addr>,
+    /// The latest mark of each peer that has not been answered.
+    marks: BTreeMap<Ipv4Addr, u64>,
+    pub counters: Counters,
+}
+
+fn endpoint(address: Ipv4Addr) -> SocketAddrV4 {
+    SocketAddrV4::new(address, icrc::UDP_PORT)
+}
+
+impl Udp {
+    pub fn new(socket: Socket) -> Self {
+        Self {
+            socket,
+            batch: Batch::default(),
+            reserved: 0,
+            accounts: BTreeMap::new(),
+            awaited: Vec::new(),
+            marks: BTreeMap::new(),
+            counters: Counters::default(),
+        }
+    }
+
+    pub fn socket(&self) -> &Socket {
+        &self.socket
+    }
+
+    pub fn has_room(&mut self, peer: Ipv4Addr) -> bool {
+        let room = self.accounts.get(&peer).is_none_or(Account::has_room);
+        if !room && !self.awaited.contains(&peer) {
+            self.counters.credit_waits += 1;
+            self.awaited.push(peer);
+        }
+        room
+    }
+
+    /// Space for a body of `length` bytes.
+    pub fn reserve(&mut self, peer: Ipv4Addr, length: usize) -> &mut [u8] {
+        self.reserved = length;
+        let flow = Flow {
+            source: endpoint(self.socket.address()),
+            destination: endpoint(peer),
+        };
+        if !self.batch.fits(flow, length, self.socket.max_segments()) {
+            self.send_batch();
+            self.batch.start(flow);
+        }
+        self.batch.next_body(length)
+    }
+
+    /// Queues the reserved body, with `hint` in its BTH's reserved bits.
+    pub fn commit(&mut self, hint: u8) {
+        if let Ok((bth, _)) = Bth::mut_from_prefix(self.batch.next_body(self.reserved)) {
+            bth.sequence.set_reserved(hint);
+        }
+        let peer = self.batch.peer();
+        let account = self.accounts.entry(peer).or_default();
+        account.charge(self.reserved + icrc::SIZE, self.batch.is_empty());
+        self.batch.seal(self.reserved);
+        if let Some(mark) = account.due_mark() {
+            self.send_control(peer, mark);
+        }
+    }
+
+    fn send_control(&mut self, peer: Ipv4Addr, control: Control) {
+        let body = control.body();
+        let body = body.as_bytes();
+        self.reserve(peer, body.len()).copy_from_slice(body);
+        self.batch.seal(body.len());
+    }
+
+    fn send_batch(&mut self) {
+        let peer = endpoint(self.batch.peer());
+        let Some((bytes, segment)) = self.batch.take() else {
+            return;
+        };
+        let packets = bytes.len().div_ceil(segment) as u64;
+        match self.socket.send(peer, bytes, segment) {
+            Ok(()) => {
+                self.counters.udp_batches_sent += 1;
+                self.counters.udp_packets_sent += packets;
+                self.counters.udp_bytes_sent += bytes.len() as u64;
+            }
+            Err(error) => {
+                if self.counters.dropped_send_error == 0 {
+                    log::warn!(
+                        "cannot send to {peer}: {error}; the counter dropped_send_error counts further losses"
+                    );
+                }
+                self.counters.dropped_send_error += packets;
+            }
+        }
+    }
+
+    /// Checks a datagram from a known peer. Returns its hint and body, unless it was only flow control.
+    pub fn admit<'a>(&mut self, datagram: Datagram<'a>) -> Option<(u8, &'a [u8])> {
+        let Datagram {
+            source,
+            index,
+            congested,
+            bytes,
+        } = datagram;
+        self.counters.udp_packets_received += 1;
+        self.counters.udp_bytes_received += bytes.len() as u64;
+        let split = bytes
+            .split_last_chunk_mut()
+            .filter(|(body, _)| body.len() >= size_of::<Bth>());
+        let Some((body, crc)) = split else {
+            self.counters.dropped_short_datagram += 1;
+            return None;
+        };
+        let flow = Flow {
+            source,
+            destination: endpoint(self.socket.address()),
+        };
+        if flow.verify(index, body, *crc).is_none() {
+            self.counters.dropped_bad_icrc += 1;
+            return None;
+        }
+        match Control::parse(body) {
+            Some(Control::Mark { position }) => {
+                self.marks.insert(*source.ip(), position);
+            }
+            Some(Control::Grant { position, window }) => {
+                self.accounts.get_mut(source.ip())?.grant(position, window)
+            }
+            None => {
+                let (bth, _) = Bth::mut_from_prefix(body).ok()?;
+                let hint = bth.sequence.reserved();
+                bth.sequence.set_reserved(0);
+                if congested {
+                    bth.mark_congestion();
+                }
+                return Some((hint, body));
+            }
+        }
+        None
+    }
+
+    /// Answers the peers' marks, giving each an equal share of the socket's buffer.
+    pub fn grant_credit(&mut self, peers: usize) {
+        while let Some((peer, position)) = self.marks.pop_first() {
+            let window = credit::window(self.socket.capacity(), peers);
+            self.send_control(peer, Control::Grant { position, window });
+        }
+    }
+
+    /// Forgets the peers that `is_known` no longer knows.
+    pub fn retain_peers(&mut self, is_known: impl Fn(Ipv4Addr) -> bool) {
+        self.accounts.retain(|peer, _| is_known(*peer));
+        self.marks.retain(|peer, _| is_known(*peer));
+    }
+
+    /// Sends what is queued. Returns when to come back: `now` if a full window has opened.
+    pub fn flush(&mut self, now: Instant) -> Option<Instant> {
+        let mut deadline: Option<Instant> = None;
+        for peer in std::mem::take(&mut self.awaited) {
+            let mut due = now;
+            if let Some(account) = self
+                .accounts
+                .get_mut(&peer)
+                .filter(|account| !account.has_room())
+            {
+                let wait = account.wait(now);
+                self.counters.credit_timeouts += u64::from(account.has_room());
+                due = wait.until;
+                self.awaited.push(peer);
+                if let Some(mark) = wait.mark {
+                    self.send_control(peer, mark);
+                }
+            }
+            deadline = Some(deadline.map_or(due, |earlier| earlier.min(due)));
+        }
+        self.send_batch();
+        deadline
+    }
+}
+
+#[cfg(test)]
+mod tests;

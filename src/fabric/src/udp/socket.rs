@@ -1,0 +1,137 @@
+//! The port's UDP socket.
+
+use std::io::{self, ErrorKind, IoSliceMut};
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
+use softhca_wire::icrc::UDP_PORT;
+
+/// Where ports without a given address look for one: 127.47.0.1 and up.
+const AUTOMATIC_NETWORK: Ipv4Addr = Ipv4Addr::new(127, 47, 0, 0);
+const AUTOMATIC_HOSTS: u32 = 4095;
+/// The buffer size to ask for. The kernel caps it at `net.core.rmem_max` and `wmem_max`.
+const WANTED_BUFFER: usize = 8 << 20;
+
+/// Why a port has no address.
+#[derive(Debug, thiserror::Error)]
+pub enum BindError {
+    #[error(
+        "UDP port {UDP_PORT} of {0} is in use: give another --address, or leave it out to get a free one"
+    )]
+    InUse(Ipv4Addr),
+    #[error(
+        "UDP port {UDP_PORT} is in use on every loopback address, as it is when this host runs Soft-RoCE: \
+         unload rdma_rxe, or run softhca in a network namespace of its own"
+    )]
+    AllInUse,
+    #[error(
+        "{0} is not a unicast address of this host: give an --address that `ip address` lists, or leave it out"
+    )]
+    NotLocal(Ipv4Addr),
+    #[error("the loopback interface is down: run `ip link set lo up`")]
+    NoLoopback,
+    #[error("cannot open a UDP socket: {0}")]
+    Io(#[from] io::Error),
+}
+
+struct Shared {
+    socket: UdpSocket,
+    state: UdpSocketState,
+}
+
+/// A socket bound to RoCEv2's port on one address. Clones share it.
+///
+/// It stays unconnected and forbids fragmentation, which makes the IP headers that the ICRC covers predictable.
+#[derive(Clone)]
+pub struct Socket {
+    shared: Arc<Shared>,
+    address: Ipv4Addr,
+    capacity: usize,
+}
+
+impl Socket {
+    /// Binds `address`, or else the first free loopback address.
+    pub fn bind(address: Option<Ipv4Addr>) -> Result<Self, BindError> {
+        if let Some(address) = address {
+            return Self::bind_to(address);
+        }
+        for host in 1..=AUTOMATIC_HOSTS {
+            match Self::bind_to(Ipv4Addr::from_bits(AUTOMATIC_NETWORK.to_bits() + host)) {
+                Err(BindError::InUse(_)) => {}
+                Err(BindError::NotLocal(_)) => return Err(BindError::NoLoopback),
+                outcome => return outcome,
+            }
+        }
+        Err(BindError::AllInUse)
+    }
+
+    fn bind_to(address: Ipv4Addr) -> Result<Self, BindError> {
+        if address.is_unspecified() || address.is_multicast() || address.is_broadcast() {
+            return Err(BindError::NotLocal(address));
+        }
+        let socket = UdpSocket::bind((address, UDP_PORT)).map_err(|error| match error.kind() {
+            ErrorKind::AddrInUse => BindError::InUse(address),
+            ErrorKind::AddrNotAvailable => BindError::NotLocal(address),
+            _ => error.into(),
+        })?;
+        let state = UdpSocketState::new((&socket).into())?;
+        state.set_recv_buffer_size((&socket).into(), WANTED_BUFFER)?;
+        state.set_send_buffer_size((&socket).into(), WANTED_BUFFER)?;
+        // The kernel reports twice the size, and keeps half for its own rounding.
+        let capacity = state.recv_buffer_size((&socket).into())? / 2;
+        Ok(Self {
+            shared: Arc::new(Shared { socket, state }),
+            address,
+            capacity,
+        })
+    }
+
+    pub fn address(&self) -> Ipv4Addr {
+        self.address
+    }
+
+    /// The bytes that can wait in the socket.
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub(super) fn max_segments(&self) -> usize {
+        self.shared.state.max_gso_segments()
+    }
+
+    pub(super) fn send(
+        &self,
+        peer: SocketAddrV4,
+        contents: &[u8],
+        segment: usize,
+    ) -> io::Result<()> {
+        let transmit = Transmit {
+            destination: peer.into(),
+            ecn: None,
+            contents,
+            segment_size: Some(segment),
+            src_ip: None,
+        };
+        self.shared
+            .state
+            .try_send((&self.shared.socket).into(), &transmit)
+    }
+
+    pub(super) fn receive(
+        &self,
+        buffers: &mut [IoSliceMut<'_>],
+        meta: &mut [RecvMeta],
+    ) -> io::Result<usize> {
+        self.shared
+            .state
+            .recv((&self.shared.socket).into(), buffers, meta)
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.shared.socket.as_fd()
+    }
+}

@@ -1,0 +1,86 @@
+//! Two real sockets on loopback, where a datagram has arrived when its send returns.
+
+use super::*;
+
+fn port() -> (Udp, Inbox, Ipv4Addr) {
+    let socket = Socket::bind(None).unwrap();
+    (
+        Udp::new(socket.clone()),
+        Inbox::new(socket.clone()),
+        socket.address(),
+    )
+}
+
+fn drain(udp: &mut Udp, inbox: &mut Inbox) -> Vec<(u8, Vec<u8>)> {
+    let mut bodies = Vec::new();
+    loop {
+        let before = udp.counters.udp_packets_received;
+        bodies.extend(
+            inbox
+                .read()
+                .filter_map(|datagram| udp.admit(datagram))
+                .map(|(hint, body)| (hint, body.to_vec())),
+        );
+        if udp.counters.udp_packets_received == before {
+            return bodies;
+        }
+    }
+}
+
+fn body(number: usize) -> Vec<u8> {
+    let mut body = vec![number as u8; [2076, 2060, 2060, 2060, 16, 4108, 12, 12][number % 8]];
+    body[..12].fill(0);
+    body
+}
+
+#[test]
+fn a_sender_that_heeds_its_window_loses_nothing_to_an_idle_receiver() {
+    let (mut sender, mut sender_inbox, _) = port();
+    let (mut receiver, mut receiver_inbox, address) = port();
+    let (total, mut sent, mut received) = (20_000, 0, 0);
+    while received < total {
+        while sent < total && sender.has_room(address) {
+            sender
+                .reserve(address, body(sent).len())
+                .copy_from_slice(&body(sent));
+            sender.commit(0x55);
+            sent += 1;
+        }
+        sender.flush(Instant::now());
+        for arrival in drain(&mut receiver, &mut receiver_inbox) {
+            assert_eq!(arrival, (0x55, body(received)));
+            received += 1;
+        }
+        assert_eq!(received, sent);
+        receiver.grant_credit(1);
+        receiver.flush(Instant::now());
+        assert_eq!(drain(&mut sender, &mut sender_inbox), []);
+    }
+    assert!(sender.counters.credit_waits > 10);
+    assert_eq!(sender.counters.credit_timeouts, 0);
+    assert!(sender.counters.udp_batches_sent < sender.counters.udp_packets_sent);
+}
+
+#[test]
+fn a_wrong_crc_is_dropped_and_counted() {
+    let (sender, ..) = port();
+    let (mut receiver, mut inbox, address) = port();
+    sender.socket.send(endpoint(address), &[7; 70], 64).unwrap();
+    assert_eq!(drain(&mut receiver, &mut inbox), []);
+    assert_eq!(
+        (
+            receiver.counters.dropped_bad_icrc,
+            receiver.counters.dropped_short_datagram
+        ),
+        (1, 1)
+    );
+}
+
+#[test]
+fn an_address_is_bound_once() {
+    let (_udp, _, address) = port();
+    assert!(matches!(
+        Socket::bind(Some(address)),
+        Err(BindError::InUse(_))
+    ));
+}
