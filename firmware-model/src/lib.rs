@@ -1,3 +1,4 @@
 //! What runs on the cards, behind their registers.
 
+pub mod mthca;
 pub mod qib;

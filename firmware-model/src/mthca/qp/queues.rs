@@ -1,0 +1,89 @@
+//! How far the card has got in a work queue.
+
+use std::collections::VecDeque;
+
+use softhca_pci::GuestMemory;
+
+use crate::mthca::limits::LOG_MAX_STRIDE;
+use crate::mthca::{Icm, Record, Refusal, Ring, Srqn, Status};
+
+/// The bytes of a WQE slot, from a context's field.
+pub fn wqe_stride(log_units: u8) -> Result<u32, Refusal> {
+    const LOG_UNIT: u8 = 4;
+    Status::BadParameter.unless(
+        log_units + LOG_UNIT <= LOG_MAX_STRIDE,
+        "the WQE stride is too large",
+    )?;
+    Ok(1 << (log_units + LOG_UNIT))
+}
+
+/// What a send WQE does not say about itself. Its predecessor does, or the doorbell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shape {
+    pub opcode: u8,
+    /// In units of 16 bytes.
+    pub size: u8,
+    pub fenced: bool,
+}
+
+/// What is left of the WQEs that one doorbell announced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Batch {
+    /// The next WQE's counter and shape.
+    pub counter: u16,
+    pub shape: Shape,
+    pub count: u16,
+}
+
+pub struct SendQueue {
+    pub ring: Ring,
+    /// The WQEs bring their own packet headers, as those of QP0 and QP1 do.
+    pub raw: bool,
+    pub signal_all: bool,
+    pub batches: VecDeque<Batch>,
+    /// The WQEs in all batches.
+    pub announced: u32,
+}
+
+/// Receives are announced by a doorbell record alone.
+pub struct ReceiveQueue {
+    pub ring: Ring,
+    record: Record,
+    /// The record when it was last read.
+    posted: u16,
+    pub consumed: u16,
+}
+
+impl ReceiveQueue {
+    pub fn new(ring: Ring, record: Record) -> Self {
+        Self {
+            ring,
+            record,
+            posted: 0,
+            consumed: 0,
+        }
+    }
+
+    /// The WQEs that are posted and not consumed, by the record now.
+    pub fn available(&mut self, memory: &GuestMemory, icm: &Icm) -> u16 {
+        self.posted = icm
+            .read_record(memory, self.record)
+            .map_or(self.posted, |counter| counter as u16);
+        self.posted.wrapping_sub(self.consumed)
+    }
+
+    /// Takes a WQE, if one is posted, and returns its counter.
+    pub fn consume(&mut self, memory: &GuestMemory, icm: &Icm) -> Option<u16> {
+        let counter = self.consumed;
+        (self.posted != counter || self.available(memory, icm) > 0).then(|| {
+            self.consumed = counter.wrapping_add(1);
+            counter
+        })
+    }
+}
+
+/// Where a queue pair's receives come from.
+pub enum Queue {
+    Own(ReceiveQueue),
+    Shared(Srqn),
+}
