@@ -2,6 +2,7 @@
 
 mod demo;
 mod lab;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -19,6 +20,8 @@ struct Cli {
 enum Command {
     /// Boot two guests with mthca cards, and measure RDMA between them
     Demo(demo::Args),
+    /// Run one card for a QEMU that you start, and print the arguments that attach it
+    Serve(serve::Args),
     /// Boot guests with cards, and run a script or a shell on each
     Lab(Box<lab::Args>),
 }
@@ -32,6 +35,7 @@ pub fn main() -> ExitCode {
     .init();
     let result = match cli.command {
         Command::Demo(args) => demo::run(args),
+        Command::Serve(args) => serve::run(args).map(|()| ExitCode::SUCCESS),
         Command::Lab(args) => lab::run(*args),
     };
     result.unwrap_or_else(|error| {

@@ -1,0 +1,124 @@
+//! `softhca serve`: one card, for a QEMU that someone else starts.
+
+mod host;
+mod listener;
+mod network;
+
+use std::net::Ipv4Addr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::mpsc::{Sender, channel};
+
+use anyhow::{Context, Result, anyhow};
+use clap::ValueEnum;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use softhca_card::Card;
+use softhca_fabric::uplink::{SubnetName, UplinkOptions};
+use softhca_fabric::{Inbox, Port, Socket};
+use softhca_lab::attach;
+use softhca_pci::Server;
+use softhca_wire::Guid;
+
+use self::host::SharedHost;
+use self::listener::SocketFile;
+
+/// The guest RAM in the printed arguments.
+const SUGGESTED_MEMORY_MIB: u32 = 1024;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Model {
+    /// Mellanox InfiniHost III Ex, for the ib_mthca driver
+    Mthca,
+    /// QLogic QLE7340, for the ib_qib driver
+    Qib,
+}
+
+impl Model {
+    fn build(self, guid: Guid) -> Box<dyn Card> {
+        match self {
+            Self::Mthca => Box::new(softhca_mthca::Mthca::new(guid)),
+            Self::Qib => Box::new(softhca_qib::Qib::new(guid)),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The card to emulate
+    #[arg(long, ignore_case = true)]
+    model: Model,
+    /// The vfio-user socket to create for QEMU
+    #[arg(long, value_name = "PATH")]
+    socket: PathBuf,
+    /// The port's address for RoCEv2 [default: a free loopback address]
+    #[arg(long, value_name = "IP")]
+    address: Option<Ipv4Addr>,
+    /// The subnet to join; cards see only the others in theirs
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    subnet: SubnetName,
+}
+
+/// Starts a thread whose end, for whatever reason, ends the command.
+fn spawn(
+    name: &'static str,
+    ended: &Sender<Result<()>>,
+    work: impl FnOnce() -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let ended = ended.clone();
+    let thread = move || {
+        let outcome = catch_unwind(AssertUnwindSafe(work));
+        ended.send(outcome.unwrap_or_else(|_| {
+            Err(anyhow!(
+                "the {name} thread failed; this is a bug in softhca"
+            ))
+        }))
+    };
+    std::thread::Builder::new()
+        .name(name.into())
+        .spawn(thread)
+        .context("cannot start a thread")?;
+    Ok(())
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let (socket_file, listener) = SocketFile::listen(&args.socket, "--socket")?;
+    let attachment = attach::arguments(socket_file.path(), SUGGESTED_MEMORY_MIB)?;
+    let socket = Socket::bind(args.address)?;
+    let (address, guid) = (socket.address(), Guid::of_address(socket.address()));
+    let options = UplinkOptions {
+        subnet: args.subnet.clone(),
+        ..UplinkOptions::default()
+    };
+    let port = Port::open(socket.clone(), options)
+        .with_context(|| format!("cannot join subnet {}", args.subnet))?;
+    let card = args.model.build(guid);
+    let server = Server::new(listener, card.identity());
+    let host = SharedHost::new(card, port)?;
+
+    let (ended, first_end) = channel();
+    spawn("signals", &ended, move || {
+        signals.forever().next();
+        Ok(())
+    })?;
+    let network_host = host.clone();
+    spawn("network", &ended, move || {
+        network::run(&network_host, Inbox::new(socket))
+    })?;
+    let mut slot = host.clone();
+    spawn("vfio-user", &ended, move || {
+        loop {
+            server
+                .serve_client(&mut slot)
+                .context("cannot accept QEMU's connection")?;
+        }
+    })?;
+
+    log::info!(
+        "port {guid} at {address} is in subnet {}; add these arguments to QEMU:",
+        args.subnet
+    );
+    println!("{}", attach::for_shell(&attachment));
+    first_end.recv()?
+}
