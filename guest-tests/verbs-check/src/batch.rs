@@ -2,13 +2,14 @@
 //!
 //! Both ends call every method, and each does its own part.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::connection::{Connection, QKEY, Queue, same};
 use crate::message::{Fate, GRH_BYTES, Message};
 use crate::plan::{self, Planned, Span};
+use crate::quirks::Quirk;
 use crate::session::{End, LARGEST_MESSAGE, Session, Side};
 use crate::verbs::*;
 
@@ -68,11 +69,22 @@ impl Transfer {
     }
 }
 
+/// The bytes that the receiving driver wrongly adds to `message`.
+fn excess(session: &Session, transport: Transport, message: &Message) -> usize {
+    let affected = transport == Transport::Ud
+        && message.operation.has_immediate()
+        && session.has_quirk(message.from.other(), Quirk::CountsDatagramImmediate)
+        && !session.bypasses_transport();
+    if affected { size_of::<u32>() } else { 0 }
+}
+
 /// Messages that are in memory together.
 pub struct Batch<'a> {
     pub session: &'a mut Session,
     pub connection: &'a Connection,
     pub transfers: Vec<Transfer>,
+    /// Whether the other end is known to have staged this batch, and so to be done with the last.
+    peer_is_ready: bool,
 }
 
 impl<'a> Batch<'a> {
@@ -80,9 +92,20 @@ impl<'a> Batch<'a> {
     pub fn stage(
         session: &'a mut Session,
         connection: &'a Connection,
-        messages: Vec<Message>,
+        mut messages: Vec<Message>,
     ) -> Self {
         let transport = connection.setup.transport;
+        for message in &mut messages {
+            let excess = excess(session, transport, message);
+            if excess > 0 {
+                let fitting = vec![GRH_BYTES + message.length()];
+                *message
+                    .receive
+                    .get_or_insert(fitting)
+                    .last_mut()
+                    .expect("a header's room") += excess;
+            }
+        }
         let plans = plan::place(&mut session.rng, messages, transport, &mut session.expected);
         session.memory.load(&session.expected[session.side]);
         let segment = |end: &End, span: &Span| Segment {
@@ -111,6 +134,7 @@ impl<'a> Batch<'a> {
             session,
             connection,
             transfers,
+            peer_is_ready: false,
         }
     }
 
@@ -154,11 +178,15 @@ impl<'a> Batch<'a> {
             }
             .with_context(|| format!("the receives from {}", self.describe(chain[0])))?;
         }
+        self.peer_is_ready = true;
         self.session.meet()
     }
 
     /// Posts requests, with neighbours on one lane in one chain.
     pub fn post_sends(&mut self, range: impl RangeBounds<usize>) -> Result<()> {
+        if !std::mem::replace(&mut self.peer_is_ready, true) {
+            self.session.meet()?;
+        }
         for chain in self
             .ours(Queue::Send, range)
             .chunk_by(|&a, &b| self.lane(a) == self.lane(b))
@@ -244,11 +272,9 @@ impl<'a> Batch<'a> {
             Completed::ReceiveWriteImmediate
         };
         same("opcode", completion.completed(), completed)?;
-        same(
-            "length",
-            completion.length as usize,
-            transport.receive_header() + message.length(),
-        )?;
+        let length = transport.receive_header() + message.length();
+        let excess = excess(self.session, transport, message);
+        same("length", completion.length as usize, length + excess)?;
         same(
             "immediate data",
             completion
@@ -260,7 +286,8 @@ impl<'a> Batch<'a> {
         if transport == Transport::Ud {
             self.check_source(index, &completion)?;
             // The header's other bytes are the network's, and without a GRH all are undefined.
-            self.forgive_receive(index, GRH_BYTES);
+            self.forgive_receive(index, 0..GRH_BYTES);
+            self.forgive_receive(index, length..length + excess);
         }
         Ok(())
     }
@@ -316,11 +343,11 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    /// Accepts whatever the first `length` bytes of a message's receive now hold.
-    pub fn forgive_receive(&mut self, index: usize, length: usize) {
+    /// Accepts whatever this part of a message's receive now holds.
+    pub fn forgive_receive(&mut self, index: usize, part: Range<usize>) {
         let (session, transfer) = (&mut *self.session, &self.transfers[index]);
         if transfer.owner(Queue::Receive) == Some(session.side) {
-            for at in plan::select(&transfer.plan.receive, 0..length).flatten() {
+            for at in plan::select(&transfer.plan.receive, part).flatten() {
                 session.expected[session.side][at] = session.memory.byte(at);
             }
         }

@@ -16,6 +16,9 @@ pub enum Driver {
 pub enum Quirk {
     /// A request with a bad local key is refused when posted (`rvt_post_one_wr`).
     ChecksKeysWhenPosting,
+    /// A datagram's immediate data counts as payload, so four bytes too many are written and
+    /// reported (`qib_ud_rcv`).
+    CountsDatagramImmediate,
     /// A misaligned atomic is refused when posted (the provider's `validate_send_wr`).
     ChecksAlignmentWhenPosting,
     /// A local error in sending flushes the whole queue, with the request at fault and those
@@ -64,7 +67,7 @@ impl Driver {
             NoResponderErrorEvents | VagueReceiveErrors | LateReceivesStay | ResumesAtNextPost => {
                 self != Self::Other
             }
-            ChecksKeysWhenPosting | NoDrainedEvent => self == Self::Qib,
+            ChecksKeysWhenPosting | CountsDatagramImmediate | NoDrainedEvent => self == Self::Qib,
             ChecksAlignmentWhenPosting
             | LocalErrorFlushesAll
             | UnpacedReads

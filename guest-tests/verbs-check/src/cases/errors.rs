@@ -147,7 +147,7 @@ fn short_receive(session: &mut Session, length: usize) -> Result<()> {
     };
     let mut batch = stage_failure(session, &connection, victim);
     expect_refusal(&mut batch, status, Report::Receive(report))?;
-    batch.forgive_receive(VICTIM, length);
+    batch.forgive_receive(VICTIM, 0..length);
     batch.finish()
 }
 
