@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use guest_tests::Lab;
 
-use rows::{Quantity, Row};
+use rows::{GRACE_SECONDS, Quantity, Row};
 
 const SOFT_ROCE: &str = "rxe";
 
@@ -70,10 +70,10 @@ impl Column<'_> {
     /// Boots two guests and adds a sample to each row.
     fn measure(&mut self, rows: &[Row], seconds: u32) -> Result<()> {
         let mut lab = Lab::new(&format!("{0},{0}", self.card))
-            .timeout(120 + rows.len() as u32 * (seconds + 30))
+            .timeout(120 + rows.len() as u32 * (seconds + GRACE_SECONDS))
             .file(
-                "rows",
-                rows.iter().map(|row| row.request(seconds)).collect(),
+                "commands",
+                rows.iter().map(|row| row.command(seconds)).collect(),
             );
         if self.card == SOFT_ROCE {
             lab = lab.arg("--ethernet").arg("tap");
@@ -89,12 +89,9 @@ impl Column<'_> {
             "figures are missing from {transcript}"
         );
         for ((row, line), samples) in rows.iter().zip(lines).zip(&mut self.samples) {
-            let figure = row.figure(line)?;
+            let figure = row.figure(line);
             if figure.is_none() {
-                eprintln!(
-                    "perftest gave no figure for {} this time; is the host busy?",
-                    row.name()
-                );
+                eprintln!("perftest gave no figure for {} this time", row.name());
             }
             samples.add(figure);
         }

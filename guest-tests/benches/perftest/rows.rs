@@ -1,6 +1,7 @@
 //! What is measured, and how perftest is asked for it.
 
-use anyhow::{Context, Result};
+/// How long perftest may take, beyond the time that it measures for.
+pub const GRACE_SECONDS: u32 = 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Quantity {
@@ -58,30 +59,29 @@ impl Row {
         }
     }
 
-    /// This row's line of `/share/rows`.
-    pub fn request(&self, seconds: u32) -> String {
+    /// This row's line of `/share/commands`.
+    pub fn command(&self, seconds: u32) -> String {
         let Self { verb, bytes, .. } = self;
-        match self.quantity {
-            Quantity::Latency => format!("{verb}_lat {bytes} --iters 1000\n"),
-            _ => format!("{verb}_bw {bytes} --duration {seconds}\n"),
-        }
+        let (kind, length) = match self.quantity {
+            Quantity::Latency => ("lat", "--iters 1000".into()),
+            _ => ("bw", format!("--duration {seconds}")),
+        };
+        format!(
+            "timeout {} ib_{verb}_{kind} --size {bytes} {length}\n",
+            seconds + GRACE_SECONDS
+        )
     }
 
-    /// Picks this row's figure from perftest's line. There is none if the tool could not
-    /// calibrate its clock.
-    pub fn figure(&self, line: &str) -> Result<Option<f64>> {
+    /// Picks this row's figure from perftest's line. There is none if the tool failed, or could
+    /// not calibrate its clock.
+    pub fn figure(&self, line: &str) -> Option<f64> {
         // The average bandwidth, the millions of messages a second, and the median latency.
         let (column, scale) = match self.quantity {
             Quantity::Bandwidth => (3, 1.0),
             Quantity::MessageRate => (4, 1000.0),
             Quantity::Latency => (4, 1.0),
         };
-        let figure: Option<f64> = line
-            .split_whitespace()
-            .nth(column)
-            .and_then(|word| word.parse().ok());
-        let figure =
-            figure.with_context(|| format!("no figure for {} in {line:?}", self.name()))?;
-        Ok(figure.is_normal().then_some(figure * scale))
+        let figure: f64 = line.split_whitespace().nth(column)?.parse().ok()?;
+        figure.is_normal().then_some(figure * scale)
     }
 }
