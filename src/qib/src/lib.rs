@@ -143,7 +143,7 @@ impl Card for Qib {
     fn info(&self) -> Value {
         let chip = &self.chip;
         json!({
-            "device": "QLogic QLE7340",
+            "device": "QLogic QLE7340 (1077:7322)",
             "guid": self.guid.to_string(),
             "lid": chip.lid().to_string(),
             "port_state": format!("{:?}", chip.link().state()),

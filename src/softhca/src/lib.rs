@@ -2,6 +2,7 @@
 
 mod demo;
 mod lab;
+mod monitor;
 mod serve;
 
 use std::process::ExitCode;
@@ -24,6 +25,8 @@ enum Command {
     Serve(serve::Args),
     /// Boot guests with cards, and run a script or a shell on each
     Lab(Box<lab::Args>),
+    /// Run a command on a live card, or open a prompt
+    Monitor(monitor::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -37,6 +40,7 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args).map(|()| ExitCode::SUCCESS),
         Command::Lab(args) => lab::run(*args),
+        Command::Monitor(args) => monitor::run(args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -54,6 +54,7 @@ pub enum State {
 struct Probe {
     paused: bool,
     history: VecDeque<Entry>,
+    failures: u64,
     last_failure: Option<Arc<Snapshot>>,
 }
 
@@ -162,8 +163,9 @@ impl Sdma {
 
     fn fail(&mut self, chip: &mut Chip, io: &Io<'_>, fault: Fault) {
         chip.counters.sdma_errors += 1;
+        self.probe.failures += 1;
         // Ever more rarely, so that a guest cannot flood the log.
-        if chip.counters.sdma_errors.is_power_of_two() {
+        if self.probe.failures.is_power_of_two() {
             log::warn!(
                 "SDMA halted at descriptor {}: {fault}; the monitor's `sdma error` shows the queue",
                 self.head

@@ -2,6 +2,7 @@
 
 mod host;
 mod listener;
+mod monitor;
 mod network;
 
 use std::net::Ipv4Addr;
@@ -26,7 +27,8 @@ use self::listener::SocketFile;
 /// The guest RAM in the printed arguments.
 const SUGGESTED_MEMORY_MIB: u32 = 1024;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 enum Model {
     /// Mellanox InfiniHost III Ex, for the ib_mthca driver
     Mthca,
@@ -51,6 +53,9 @@ pub struct Args {
     /// The vfio-user socket to create for QEMU
     #[arg(long, value_name = "PATH")]
     socket: PathBuf,
+    /// A socket to create for `softhca monitor`
+    #[arg(long, value_name = "PATH")]
+    monitor: Option<PathBuf>,
     /// The port's address for RoCEv2 [default: a free loopback address]
     #[arg(long, value_name = "IP")]
     address: Option<Ipv4Addr>,
@@ -84,6 +89,10 @@ fn spawn(
 pub fn run(args: Args) -> Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     let (socket_file, listener) = SocketFile::listen(&args.socket, "--socket")?;
+    let monitor = args
+        .monitor
+        .map(|path| SocketFile::listen(&path, "--monitor"));
+    let (_monitor_file, monitor_listener) = monitor.transpose()?.unzip();
     let attachment = attach::arguments(socket_file.path(), SUGGESTED_MEMORY_MIB)?;
     let socket = Socket::bind(args.address)?;
     let (address, guid) = (socket.address(), Guid::of_address(socket.address()));
@@ -106,6 +115,10 @@ pub fn run(args: Args) -> Result<()> {
     spawn("network", &ended, move || {
         network::run(&network_host, Inbox::new(socket))
     })?;
+    if let Some(listener) = monitor_listener {
+        let commands = monitor::commands(&host, args.model.to_string());
+        spawn("monitor", &ended, move || commands.serve(&listener))?;
+    }
     let mut slot = host.clone();
     spawn("vfio-user", &ended, move || {
         loop {
