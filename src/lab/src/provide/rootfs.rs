@@ -34,6 +34,7 @@ const BASE: &[&str] = &[
     "iputils-ping",
     "kmod",
     "mawk",
+    "opensm",
     "pciutils",
     "perftest",
     "procps",
