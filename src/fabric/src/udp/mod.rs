@@ -166,7 +166,8 @@ impl Udp {
                 self.marks.insert(*source.ip(), position);
             }
             Some(Control::Grant { position, window }) => {
-                self.accounts.get_mut(source.ip())?.grant(position, window)
+                self.accounts.get_mut(source.ip())?.grant(position, window);
+                self.forget_open_windows();
             }
             None => {
                 let (bth, _) = Bth::mut_from_prefix(body).ok()?;
@@ -195,28 +196,32 @@ impl Udp {
         self.marks.retain(|peer, _| is_known(*peer));
     }
 
-    /// Sends what is queued. Returns when to come back: `now` if a full window has opened.
+    /// Sends what is queued, and returns when to see to the windows that are still full.
     pub fn flush(&mut self, now: Instant) -> Option<Instant> {
-        let mut deadline: Option<Instant> = None;
-        for peer in std::mem::take(&mut self.awaited) {
-            let mut due = now;
-            if let Some(account) = self
-                .accounts
-                .get_mut(&peer)
-                .filter(|account| !account.has_room())
-            {
-                let wait = account.wait(now);
-                self.counters.credit_timeouts += u64::from(account.has_room());
-                due = wait.until;
-                self.awaited.push(peer);
-                if let Some(mark) = wait.mark {
-                    self.send_control(peer, mark);
-                }
+        let mut deadline = None;
+        for index in 0..self.awaited.len() {
+            let peer = self.awaited[index];
+            let Some(account) = self.accounts.get_mut(&peer) else {
+                continue;
+            };
+            let wait = account.wait(now);
+            self.counters.credit_timeouts += u64::from(account.has_room());
+            if let Some(mark) = wait.mark {
+                self.send_control(peer, mark);
             }
-            deadline = Some(deadline.map_or(due, |earlier| earlier.min(due)));
+            deadline = deadline.into_iter().chain([wait.until]).min();
         }
+        self.forget_open_windows();
         self.send_batch();
         deadline
+    }
+
+    fn forget_open_windows(&mut self) {
+        self.awaited.retain(|peer| {
+            self.accounts
+                .get(peer)
+                .is_some_and(|account| !account.has_room())
+        });
     }
 }
 
