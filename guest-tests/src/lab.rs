@@ -70,7 +70,9 @@ impl Lab {
         let share = tempfile::tempdir().expect("a temporary folder");
         let place = |name: &str| share.path().join(name);
         fs::copy(script("checks.sh"), place("checks.sh")).expect("the checks");
-        fs::copy(executable("verbs-check"), place("verbs-check")).expect("verbs-check");
+        for program in ["verbs-check", "cm-check"] {
+            fs::copy(executable(program), place(program)).expect(program);
+        }
         for (name, contents) in &self.files {
             fs::write(place(name), contents).expect("room for a small file");
         }

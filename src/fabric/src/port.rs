@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
+use softhca_subnet::Passage;
 use softhca_wire::icrc::UDP_PORT;
 use softhca_wire::{Counter, Envelope, Link, MAX_BODY, Packet, counters};
 
@@ -21,6 +22,7 @@ counters! {
         dropped_unknown_sender,
         dropped_bad_length,
         dropped_loopback_full,
+        dropped_by_partition_or_mtu,
     }
 }
 
@@ -42,6 +44,8 @@ pub struct Port {
     loopback: Loopback,
     /// The latest envelope and its path, since packets come in runs. It is the reserved packet's too.
     route: Option<(Envelope, Path)>,
+    /// The switch ports that the route bypasses, if it is direct.
+    passage: Option<Passage>,
     reserved: usize,
     /// The reserved packet, if it goes to the switch.
     staging: Box<[u8; MAX_BODY]>,
@@ -56,6 +60,7 @@ impl Port {
             udp: Udp::new(socket),
             loopback: Loopback::default(),
             route: None,
+            passage: None,
             reserved: 0,
             staging: Box::new([0; MAX_BODY]),
             counters: Counters::default(),
@@ -106,8 +111,10 @@ impl Port {
             return None;
         };
         let (hint, body) = self.udp.admit(datagram)?;
-        let packet = Packet::new(Hint::from(hint).envelope(from, own), body);
-        packet
+        let envelope = Hint::from(hint).envelope(from, own);
+        self.uplink
+            .count_direct_received(envelope.wire_size(body.len()));
+        Packet::new(envelope, body)
             .inspect_err(|_| self.counters.dropped_bad_length += 1)
             .ok()
     }
@@ -135,15 +142,19 @@ impl Port {
         [self.udp.counters.list(), self.counters.list()].concat()
     }
 
-    fn find_path(&self, envelope: &Envelope) -> Path {
+    fn find_path(&mut self, envelope: &Envelope) -> Path {
         if envelope.dlid == envelope.slid && envelope.dlid.is_unicast() {
             return Path::Loopback;
         }
-        let directory = self.directory();
+        let directory = self.uplink.directory();
         let direct = directory
             .own()
             .zip(directory.route(envelope.dlid))
             .and_then(|(own, peer)| {
+                self.passage = Some(Passage {
+                    from: own.port,
+                    to: peer.port,
+                });
                 Some(Path::Direct {
                     peer: peer.address,
                     hint: Hint::new_for(envelope, own, peer)?,
@@ -155,7 +166,10 @@ impl Port {
     fn path(&mut self, envelope: &Envelope) -> Path {
         match &self.route {
             Some((known, path)) if known == envelope => *path,
-            _ => self.route.insert((*envelope, self.find_path(envelope))).1,
+            _ => {
+                let path = self.find_path(envelope);
+                self.route.insert((*envelope, path)).1
+            }
         }
     }
 }
@@ -187,7 +201,25 @@ impl Link for Port {
                 self.counters.loopback_packets += 1
             }
             Path::Loopback => self.counters.dropped_loopback_full += 1,
-            Path::Direct { hint, .. } => self.udp.commit(hint.into()),
+            Path::Direct { hint, .. } => {
+                let packet = Packet {
+                    envelope,
+                    body: self.udp.reserved_body(),
+                };
+                if self
+                    .passage
+                    .as_ref()
+                    .is_some_and(|passage| passage.admits(packet))
+                {
+                    self.uplink
+                        .count_direct_sent(envelope.wire_size(self.reserved));
+                    self.udp.commit(hint.into());
+                } else {
+                    self.counters.dropped_by_partition_or_mtu += 1;
+                    // The switch drops it too, and counts it where `perfquery` looks.
+                    self.uplink.send(packet);
+                }
+            }
             Path::Switch => {
                 self.counters.switch_packets_sent += 1;
                 self.uplink.send(Packet {

@@ -13,6 +13,8 @@ use softhca_lab::{
 };
 use strum::VariantNames;
 
+use crate::subnet::ManagerArgs;
+
 const SCRIPT_HELP: &str = "\
 A script finds NODE (its number, from 0), NODE_COUNT, NODES and PEERS (host names), MODEL, DEVICE,
 GID_INDEX and BOOT in its environment. `barrier` waits for the other nodes. `pair COMMAND...` runs a
@@ -37,6 +39,8 @@ pub struct Args {
     /// Start the script or shell once the guest has booted, the driver is loaded, or the port is INIT or ACTIVE
     #[arg(long, value_name = "STAGE", default_value = "active", ignore_case = true, value_parser = one_of::<Wait>())]
     wait: Wait,
+    #[command(flatten)]
+    manager: ManagerArgs,
     /// Mount this folder as /share on every node, writable, and start there
     #[arg(long, value_name = "DIR")]
     share: Option<PathBuf>,
@@ -56,7 +60,7 @@ pub struct Args {
     #[arg(long, value_name = "KIND", default_value = "hub", ignore_case = true, value_parser = one_of::<Ethernet>())]
     ethernet: Ethernet,
     /// Use the `softhca serve` that already listens here, in place of a new one; once for each node
-    #[arg(long, value_name = "SOCKET", conflicts_with = "serve_arguments")]
+    #[arg(long, value_name = "SOCKET", conflicts_with_all = ["serve_arguments", "sm", "pkeys"])]
     attach: Vec<PathBuf>,
     /// Pass an argument to each card's `softhca serve`
     #[arg(long = "serve-arg", value_name = "ARG", allow_hyphen_values = true)]
@@ -120,17 +124,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         println!("rootfs  {}", bench.rootfs.display());
         return Ok(ExitCode::SUCCESS);
     }
+    let managed = args.manager.settings()?.is_managed();
     conduct(&Lab {
         script: args.run.as_deref().map(Script::read).transpose()?,
         attached: args.attach,
-        wait: args.wait,
+        wait: match args.wait {
+            Wait::Active if !managed => Wait::Init,
+            wait => wait,
+        },
         timeout: args.timeout.map(|s| Duration::from_secs(s.into())),
         share: args.share,
         ethernet: args.ethernet,
         cpus: args.cpus,
         memory_mib: args.memory,
         kernel_words: args.append,
-        serve_arguments: args.serve_arguments,
+        serve_arguments: args.manager.words().chain(args.serve_arguments).collect(),
         qemu_arguments: args.qemu_arguments,
         ..Lab::new(sources, args.nodes.0)?
     })

@@ -4,6 +4,7 @@ mod demo;
 mod lab;
 mod monitor;
 mod serve;
+mod subnet;
 
 use std::process::ExitCode;
 

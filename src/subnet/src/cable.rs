@@ -123,8 +123,8 @@ impl PortEntry {
         self.flags.mtu().try_into().unwrap_or_default()
     }
 
-    pub fn pkeys(&self) -> impl Iterator<Item = Pkey> + use<> {
-        self.pkeys.into_iter().map(|key| Pkey(key.get()))
+    pub fn pkeys(&self) -> impl Iterator<Item = Pkey> {
+        self.pkeys.iter().map(|key| Pkey(key.get()))
     }
 }
 

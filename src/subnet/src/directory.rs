@@ -5,12 +5,11 @@ use std::net::Ipv4Addr;
 
 use rustc_hash::FxHashMap;
 use softhca_wire::mad::PortState;
-use softhca_wire::{Gid, Guid, Lid, Packet};
+use softhca_wire::{Gid, Guid, Lid};
 use zerocopy::FromZeros;
 
 use crate::PortNumber;
 use crate::cable::{GroupEntry, PortEntry, SwitchEntry};
-use crate::rules::Cargo;
 
 /// A card in the subnet.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,15 +76,6 @@ impl Directory {
     /// This card, if the switch forwards to it.
     pub fn own(&self) -> Option<&Peer> {
         self.peer_at(self.own)
-    }
-
-    /// Whether the switch would pass a packet from this card to `peer`. One that it would not
-    /// pass should be sent to the switch, which counts it.
-    pub fn passes(&self, packet: Packet<'_>, peer: &Peer) -> bool {
-        let (Some(own), Some(cargo)) = (self.own(), Cargo::of(packet)) else {
-            return false;
-        };
-        cargo.enter(&own.port).and(cargo.leave(&peer.port)).is_ok()
     }
 
     /// Every card, reachable or not, in no order.

@@ -18,6 +18,7 @@ mod switch;
 pub use agent::{LinkRequest, NodeIdentity, PortAgent};
 pub use directory::{Directory, Master, Peer};
 pub use ports::{PortNumber, PortSet};
+pub use rules::Passage;
 pub use settings::{Settings, TooManyPartitions};
 pub use softhca_wire::mad::PortState;
 pub use station::{Event, Station};

@@ -7,6 +7,21 @@ use softhca_wire::{Headers, Packet, Pkey};
 
 use crate::cable::PortEntry;
 
+/// The way through the switch from one card to another.
+#[derive(Clone, Copy, Debug)]
+pub struct Passage {
+    pub from: PortEntry,
+    pub to: PortEntry,
+}
+
+impl Passage {
+    /// Whether the switch would pass the packet. If not, it should get the packet, to count it.
+    pub fn admits(&self, packet: Packet<'_>) -> bool {
+        Cargo::of(packet)
+            .is_some_and(|cargo| cargo.enter(&self.from).and(cargo.leave(&self.to)).is_ok())
+    }
+}
+
 /// Why a port of the switch stops a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {

@@ -92,6 +92,10 @@ impl Udp {
         self.batch.next_body(length)
     }
 
+    pub fn reserved_body(&mut self) -> &[u8] {
+        self.batch.next_body(self.reserved)
+    }
+
     /// Queues the reserved body, with `hint` in its BTH's reserved bits.
     pub fn commit(&mut self, hint: u8) {
         if let Ok((bth, _)) = Bth::mut_from_prefix(self.batch.next_body(self.reserved)) {

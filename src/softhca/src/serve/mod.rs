@@ -15,7 +15,6 @@ use clap::ValueEnum;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use softhca_card::Card;
-use softhca_fabric::uplink::{SubnetName, UplinkOptions};
 use softhca_fabric::{Inbox, Port, Socket};
 use softhca_lab::attach;
 use softhca_pci::Server;
@@ -23,6 +22,7 @@ use softhca_wire::Guid;
 
 use self::host::SharedHost;
 use self::listener::SocketFile;
+use crate::subnet::SubnetArgs;
 
 /// The guest RAM in the printed arguments.
 const SUGGESTED_MEMORY_MIB: u32 = 1024;
@@ -59,9 +59,8 @@ pub struct Args {
     /// The port's address for RoCEv2 [default: a free loopback address]
     #[arg(long, value_name = "IP")]
     address: Option<Ipv4Addr>,
-    /// The subnet to join; cards see only the others in theirs
-    #[arg(long, value_name = "NAME", default_value = "default")]
-    subnet: SubnetName,
+    #[command(flatten)]
+    subnet: SubnetArgs,
 }
 
 /// Starts a thread whose end, for whatever reason, ends the command.
@@ -87,6 +86,7 @@ fn spawn(
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let options = args.subnet.options()?;
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     let (socket_file, listener) = SocketFile::listen(&args.socket, "--socket")?;
     let monitor = args
@@ -96,12 +96,8 @@ pub fn run(args: Args) -> Result<()> {
     let attachment = attach::arguments(socket_file.path(), SUGGESTED_MEMORY_MIB)?;
     let socket = Socket::bind(args.address)?;
     let (address, guid) = (socket.address(), Guid::of_address(socket.address()));
-    let options = UplinkOptions {
-        subnet: args.subnet.clone(),
-        ..UplinkOptions::default()
-    };
     let port = Port::open(socket.clone(), options)
-        .with_context(|| format!("cannot join subnet {}", args.subnet))?;
+        .with_context(|| format!("cannot join subnet {}", args.subnet.name))?;
     let card = args.model.build(guid);
     let server = Server::new(listener, card.identity());
     let host = SharedHost::new(card, port)?;
@@ -130,7 +126,7 @@ pub fn run(args: Args) -> Result<()> {
 
     log::info!(
         "port {guid} at {address} is in subnet {}; add these arguments to QEMU:",
-        args.subnet
+        args.subnet.name
     );
     println!("{}", attach::for_shell(&attachment));
     first_end.recv()?

@@ -4,7 +4,9 @@ use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use softhca_subnet::cable::Message;
-use softhca_subnet::{Event, NodeIdentity, PortAgent, PortNumber, Settings, Station, Subnet};
+use softhca_subnet::{
+    Event, NodeIdentity, Passage, PortAgent, PortNumber, Settings, Station, Subnet,
+};
 use softhca_wire::mad::{
     self, Class, Datagram, JoinState, MadHeader, MemberComponents, MemberRecord, Membership,
     Method, PortInfo, SaAttribute, SaMad, Smp, SmpAttribute, SmpData, Status,
@@ -402,9 +404,15 @@ impl Bench {
             .collect();
         if dlid.is_unicast() {
             let directory = self.cards[card].station.directory();
-            let peer = directory
-                .route(dlid)
-                .filter(|peer| directory.passes(packet.as_packet(), peer));
+            let peer = directory.route(dlid).filter(|peer| {
+                directory.own().is_some_and(|own| {
+                    Passage {
+                        from: own.port,
+                        to: peer.port,
+                    }
+                    .admits(packet.as_packet())
+                })
+            });
             assert_eq!(
                 peer.map(|peer| peer.address),
                 receivers.first().copied().map(Self::address)
