@@ -39,24 +39,34 @@ link set eth0 mtu ${ethernet_mtu:?} up
 END
 }
 
-load_driver() {
-    modprobe "${driver:?}" || return
-    if [[ $MODEL == rxe ]]; then
-        rdma link add "$DEVICE" type rxe netdev eth0
-    fi
+start_ipoib() {
+    modprobe ib_ipoib && ip -batch - <<END
+address add ${ipoib_address:?} dev ib0
+address add ${ipoib_address6:?} dev ib0 nodad
+link set ib0 up
+END
+}
+
+# await WHAT FILE PATTERN: waits until the line in a sysfs file matches.
+await() {
+    local state limit=$((SECONDS + PORT_PATIENCE))
+    until read -r state <"$2" && [[ $state =~ $3 ]]; do
+        ((SECONDS < limit)) ||
+            fail "$1 is still '$state' after $PORT_PATIENCE s; --wait driver lets you look"
+        sleep 0.05
+    done
 }
 
 # Waits until the port's state matches the pattern $1.
 await_port() {
-    local state file=/sys/class/infiniband/$DEVICE/ports/1/state limit=$((SECONDS + PORT_PATIENCE))
-    if [[ ! -e $file ]]; then
+    local state=/sys/class/infiniband/$DEVICE/ports/1/state
+    if [[ ! -e $state ]]; then
         fail "$driver loaded, but found no device or gave up on it; --wait driver lets you look"
     fi
-    until read -r _ state <"$file" && [[ $state =~ $1 ]]; do
-        ((SECONDS < limit)) ||
-            fail "the port is still $state after $PORT_PATIENCE s; --wait driver lets you look"
-        sleep 0.05
-    done
+    if [[ $MODEL != rxe ]]; then
+        start_ipoib || fail "cannot bring up ib0: the kernel needs ib_ipoib and IPv6"
+    fi
+    await 'the port' "$state" "$1"
 }
 
 # A pipe stands before each port, because only one process at a time can open a port.
@@ -77,6 +87,14 @@ run_shells() {
 }
 
 open_ports
+# From here on, the kernel's warnings reach the user.
+echo 5 >/proc/sys/kernel/printk
+
+# A card's driver mostly sleeps while it starts, so the rest is done meanwhile.
+if [[ ${wait:?} != boot ]]; then
+    modprobe "${driver:?}" &
+    loading=$!
+fi
 start_ethernet || fail "cannot bring up eth0: the guest needs virtio_net, kmod and iproute2"
 cd "$HOME" || cd /
 if [[ -n ${shared?} ]]; then
@@ -86,14 +104,18 @@ fi
 # A kernel of the user's own may lack some of these.
 modprobe --all --quiet ib_uverbs ib_umad rdma_ucm
 
-# From here on, the kernel's warnings reach the user.
-echo 5 >/proc/sys/kernel/printk
-if [[ ${wait:?} != boot ]]; then
-    load_driver || fail "cannot load $driver"
+if [[ $wait != boot ]]; then
+    wait "$loading" || fail "cannot load $driver"
+    if [[ $MODEL == rxe ]]; then
+        rdma link add "$DEVICE" type rxe netdev eth0
+    fi
 fi
 case $wait in
 init) await_port 'INIT|ARMED|ACTIVE' ;;
-active) await_port ACTIVE ;;
+active)
+    await_port ACTIVE
+    [[ $MODEL == rxe ]] || await "ib0's carrier" /sys/class/net/ib0/carrier 1
+    ;;
 esac
 
 ulimit -l unlimited

@@ -14,8 +14,8 @@ use crate::process;
 
 /// The Debian release that everything comes from.
 pub(super) const RELEASE: &str = "trixie";
-/// The release before it, whose keyring package vouches for [`RELEASE`] on a host with old keys.
-const PREVIOUS_RELEASE: &str = "bookworm";
+/// A release that even Ubuntu 22.04 can verify, and whose keyring package can verify [`RELEASE`].
+const OLD_RELEASE: &str = "bullseye";
 const KEYRING_PACKAGE: &str = "debian-archive-keyring";
 const HOST_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -105,8 +105,11 @@ impl Archive {
             if !error.to_string().contains("NO_PUBKEY") {
                 return Err(error);
             }
-            let previous = [PREVIOUS_RELEASE.into()];
-            let keyring = keyring_from(&self.open(&mirror, &previous, &keyring)?)?;
+            let keyring = (self.open(&mirror, &[OLD_RELEASE.into()], &keyring))
+                .and_then(|old| keyring_from(&old))
+                .with_context(|| {
+                    format!("cannot verify Debian {RELEASE}; install a newer {KEYRING_PACKAGE}")
+                })?;
             self.open(&mirror, &suites, &keyring)
         })
     }

@@ -7,8 +7,10 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use softhca_monitor::{Client, Format};
 
 use super::output::{self, Stream};
+use super::request::Answer;
 use super::workspace::Workspace;
 use super::{Report, Reporter};
 use crate::{Child, Lab};
@@ -17,6 +19,8 @@ const START_LIMIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Card {
     pub(super) socket: PathBuf,
+    /// The monitor of a card that the lab serves.
+    pub(super) monitor: Option<Client>,
     _process: Option<Child>,
 }
 
@@ -27,13 +31,19 @@ impl Card {
         if let Some(socket) = lab.attached.get(node.0) {
             return Ok(Self {
                 socket: socket.clone(),
+                monitor: None,
                 _process: None,
             });
         }
         let socket = workspace.file(node, "card");
+        let monitor = Client {
+            path: workspace.file(node, "monitor"),
+            format: Format::Text,
+        };
         let mut command = Command::new(&lab.softhca);
         command.args(["serve", "--model", &lab.nodes[node.0].to_string()]);
         command.arg("--socket").arg(&socket);
+        command.arg("--monitor").arg(&monitor.path);
         command.args(["--subnet", &workspace.name()]);
         command.args(&lab.serve_arguments);
         if std::env::var_os("RUST_LOG").is_none() {
@@ -59,7 +69,17 @@ impl Card {
         }
         Ok(Self {
             socket,
+            monitor: Some(monitor),
             _process: Some(process),
         })
     }
+}
+
+/// Runs a guest's `monitor` command.
+pub(super) fn ask(monitor: Option<&Client>, command: &str) -> Answer {
+    let monitor = monitor.ok_or("monitor: this node has no card that the lab serves")?;
+    let command = if command.is_empty() { "help" } else { command };
+    let mut reply = Vec::new();
+    (monitor.run_line(command, &mut reply)).map_err(|error| error.to_string())?;
+    Ok(String::from_utf8_lossy(&reply).into_owned())
 }

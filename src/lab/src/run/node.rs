@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use rustix::net::{SendFlags, send};
 
 use super::bridge::Bridge;
-use super::card::Card;
+use super::card::{self, Card};
 use super::hub::Hub;
 use super::output::{self, Stream};
 use super::workspace::Workspace;
@@ -80,8 +80,9 @@ impl Node {
         request::serve(qemu.port("barrier")?, move |request| {
             barrier.send(Report::Barrier(request));
         });
+        let monitor = card.and_then(|card| card.monitor.clone());
         request::serve(qemu.port("monitor")?, move |request| {
-            let answer = Err(format!("{node} has no monitor for {}", request.words));
+            let answer = card::ask(monitor.as_ref(), &request.words);
             request.answer(answer);
         });
         // The guest waits for this port, so it comes last.

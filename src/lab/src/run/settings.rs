@@ -1,6 +1,6 @@
 //! What a node is told about itself and the others: its addresses, and its files in `/run/lab`.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use anyhow::Result;
 
@@ -15,6 +15,14 @@ impl NodeId {
 
     fn ethernet_address(self) -> Ipv4Addr {
         Ipv4Addr::new(10, 0, 0, self.host_number())
+    }
+
+    fn ipoib_address(self) -> Ipv4Addr {
+        Ipv4Addr::new(10, 1, 0, self.host_number())
+    }
+
+    fn ipoib_address6(self) -> Ipv6Addr {
+        Ipv6Addr::new(0xfd00, 1, 0, 0, 0, 0, 0, self.host_number().into())
     }
 
     fn host_number(self) -> u8 {
@@ -45,8 +53,15 @@ fn all(lab: &Lab) -> impl Iterator<Item = NodeId> {
 }
 
 fn hosts(lab: &Lab) -> String {
-    let nodes = all(lab).map(|node| format!("{} {node}\n", node.ethernet_address()));
-    String::from("127.0.0.1 localhost\n::1 ip6-localhost\n") + &nodes.collect::<String>()
+    let mut hosts = String::from("127.0.0.1 localhost\n::1 ip6-localhost\n");
+    for node in all(lab) {
+        hosts += &format!("{} {node}\n", node.ethernet_address());
+        if lab.nodes[node.0].is_card() {
+            hosts += &format!("{} {node}-ib\n", node.ipoib_address());
+            hosts += &format!("{} {node}-ib6\n", node.ipoib_address6());
+        }
+    }
+    hosts
 }
 
 /// Shell variables. Those in capitals are exported to the user's script.
@@ -82,6 +97,8 @@ fn settings(lab: &Lab, node: NodeId) -> Result<String> {
             "ethernet_address",
             format!("{}/24", node.ethernet_address()),
         ),
+        ("ipoib_address", format!("{}/24", node.ipoib_address())),
+        ("ipoib_address6", format!("{}/64", node.ipoib_address6())),
         ("ethernet_mtu", mtu.to_string()),
     ];
     let assign =
