@@ -1,12 +1,23 @@
 //! A command as the driver posts it, and the ways in which it can fail.
 
-use std::fmt;
-
 use num_enum::{IntoPrimitive, TryFromPrimitive};
 use softhca_pci::{DmaError, GuestAddress, GuestMemory};
+use softhca_wire::Qpn;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoPrimitive, TryFromPrimitive)]
+/// Each displays under the name that the driver uses.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    IntoPrimitive,
+    TryFromPrimitive,
+    strum::Display,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 #[repr(u16)]
 pub enum Opcode {
     SysDis = 0x002,
@@ -18,21 +29,36 @@ pub enum Opcode {
     InitIb = 0x009,
     CloseIb = 0x00a,
     SetIb = 0x00c,
+    #[strum(serialize = "SW2HW_MPT")]
     Sw2HwMpt = 0x00d,
+    #[strum(serialize = "HW2SW_MPT")]
     Hw2SwMpt = 0x00f,
     MapEq = 0x012,
+    #[strum(serialize = "SW2HW_EQ")]
     Sw2HwEq = 0x013,
+    #[strum(serialize = "HW2SW_EQ")]
     Hw2SwEq = 0x014,
+    #[strum(serialize = "SW2HW_CQ")]
     Sw2HwCq = 0x016,
+    #[strum(serialize = "HW2SW_CQ")]
     Hw2SwCq = 0x017,
+    #[strum(serialize = "RST2INIT")]
     ResetToInit = 0x019,
+    #[strum(serialize = "INIT2RTR")]
     InitToRtr = 0x01a,
+    #[strum(serialize = "RTR2RTS")]
     RtrToRts = 0x01b,
+    #[strum(serialize = "RTS2RTS")]
     RtsToRts = 0x01c,
+    #[strum(serialize = "SQERR2RTS")]
     SqErrToRts = 0x01d,
+    #[strum(serialize = "2ERR")]
     ToError = 0x01e,
+    #[strum(serialize = "RTS2SQD")]
     RtsToSqd = 0x01f,
+    #[strum(serialize = "SQD2RTS")]
     SqdToRts = 0x020,
+    #[strum(serialize = "ERR2RST")]
     ToReset = 0x021,
     QueryQp = 0x022,
     ConfSpecialQp = 0x023,
@@ -41,12 +67,16 @@ pub enum Opcode {
     WriteMgm = 0x026,
     MgidHash = 0x027,
     ResizeCq = 0x02c,
+    #[strum(serialize = "INIT2INIT")]
     InitToInit = 0x02d,
     SyncTpt = 0x02f,
     Nop = 0x031,
+    #[strum(serialize = "SW2HW_SRQ")]
     Sw2HwSrq = 0x035,
+    #[strum(serialize = "HW2SW_SRQ")]
     Hw2SwSrq = 0x036,
     QuerySrq = 0x037,
+    #[strum(serialize = "SQD2SQD")]
     SqdToSqd = 0x038,
     ArmSrq = 0x040,
     RunFw = 0xff6,
@@ -84,6 +114,14 @@ impl Status {
         Refusal {
             status: self,
             reason,
+            is_routine: false,
+        }
+    }
+
+    pub(super) fn routinely(self, reason: &'static str) -> Refusal {
+        Refusal {
+            is_routine: true,
+            ..self.because(reason)
         }
     }
 
@@ -102,18 +140,8 @@ impl Status {
 pub struct Refusal {
     pub status: Status,
     pub reason: &'static str,
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "status {:#04x} ({:?}): {}",
-            u8::from(self.status),
-            self.status,
-            self.reason
-        )
-    }
+    /// A correct driver can draw it: it is an answer, not a mistake.
+    pub is_routine: bool,
 }
 
 impl From<DmaError> for Refusal {
@@ -139,6 +167,27 @@ pub struct Command {
 impl Command {
     pub fn opcode(&self) -> Option<Opcode> {
         self.opcode.try_into().ok()
+    }
+
+    /// The queue pair that the command is about, if it is about one.
+    pub fn qpn(&self) -> Option<Qpn> {
+        use Opcode::*;
+        let about_qp = matches!(
+            self.opcode()?,
+            ResetToInit
+                | InitToInit
+                | InitToRtr
+                | RtrToRts
+                | RtsToRts
+                | SqErrToRts
+                | RtsToSqd
+                | SqdToSqd
+                | SqdToRts
+                | ToError
+                | ToReset
+                | QueryQp
+        );
+        about_qp.then(|| Qpn::new(self.input_modifier))
     }
 
     pub(super) fn mailbox<T: FromBytes + IntoBytes>(

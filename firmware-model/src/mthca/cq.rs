@@ -1,5 +1,7 @@
 //! Completion queue contexts.
 
+use std::fmt;
+
 use softhca_pci::GuestMemory;
 use softhca_roce::{Access, Location};
 use softhca_wire::{MemoryKey, Tagged24, layout};
@@ -16,7 +18,7 @@ context_number! {
 
 layout! {
     /// RESIZE_CQ takes the same layout, and uses the start, size and key.
-    struct CqContext {
+    pub struct CqContext {
         _flags: U32,
         start: U64,
         /// The tag is the size, as a power of two.
@@ -78,15 +80,17 @@ pub struct CompletionQueue {
     pub events: u32,
     /// It has overrun, or its buffer has gone.
     pub failed: bool,
+    /// The work queues that complete to it.
+    pub users: u32,
 }
 
 impl CompletionQueue {
     /// The entries that software has not consumed, by its doorbell record now.
-    pub fn occupancy(&mut self, memory: &GuestMemory, icm: &Icm) -> u32 {
-        self.consumer = icm
+    pub fn occupancy(&self, memory: &GuestMemory, icm: &Icm) -> u32 {
+        let consumer = icm
             .read_record(memory, self.record)
             .unwrap_or(self.consumer);
-        self.producer.wrapping_sub(self.consumer)
+        self.producer.wrapping_sub(consumer)
     }
 }
 
@@ -124,6 +128,7 @@ impl Hca {
             arm: Arm::None,
             events: 0,
             failed: false,
+            users: 0,
         };
         self.cqs.insert(icm, cqn, cq)
     }
@@ -161,11 +166,27 @@ impl Hca {
             },
             cq.ring.pd,
         )?;
-        Status::BadParameter.unless(
-            cq.occupancy(memory, icm) < ring.entries(),
-            "the queue holds more entries than would fit",
-        )?;
+        if cq.occupancy(memory, icm) >= ring.entries() {
+            return Err(
+                Status::BadParameter.routinely("the queue holds more entries than would fit")
+            );
+        }
         cq.ring = ring;
         Ok(())
+    }
+}
+
+impl fmt::Display for CqContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "log_size:{} key:{} pd:{} uar:{} eqn:{} record:{}",
+            self.size_and_uar.tag(),
+            MemoryKey(self.key.get()),
+            self.pd,
+            self.size_and_uar.number(),
+            self.eqn,
+            self.consumer_record
+        )
     }
 }

@@ -1,8 +1,9 @@
 //! Event queue contexts, and the events that wait for a place in one.
 
 use std::collections::VecDeque;
+use std::fmt;
 
-use num_enum::IntoPrimitive;
+use num_enum::{IntoPrimitive, TryFromPrimitive};
 use softhca_pci::GuestMemory;
 use softhca_roce::{Access, Location};
 use softhca_wire::{MemoryKey, Qpn, Tagged24, layout};
@@ -23,7 +24,18 @@ context_number! {
 }
 
 /// The type code of an event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoPrimitive)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    IntoPrimitive,
+    TryFromPrimitive,
+    strum::Display,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[repr(u8)]
 pub enum EventKind {
     Completion = 0x00,
@@ -73,7 +85,7 @@ impl Event {
 }
 
 layout! {
-    struct EqContext {
+    pub struct EqContext {
         _flags: U32,
         start: U64,
         /// The tag is the size, as a power of two.
@@ -160,10 +172,15 @@ impl EventQueues {
 
     /// Posts to the queue that MAP_EQ chose for the event's kind.
     pub fn post(&mut self, event: Event) {
-        match self.routes[usize::from(u8::from(event.kind()))] {
+        match self.route(event.kind()) {
             Some(eqn) => self.post_to(eqn, event),
             None => self.dropped += 1,
         }
+    }
+
+    /// The queue that MAP_EQ chose for a kind of event.
+    pub fn route(&self, kind: EventKind) -> Option<Eqn> {
+        self.routes[usize::from(u8::from(kind))]
     }
 
     pub(super) fn map(&mut self, command: &Command) -> Result<(), Refusal> {
@@ -245,5 +262,18 @@ impl Hca {
             waiting: VecDeque::new(),
         };
         self.eqs.table.insert(icm, eqn, eq)
+    }
+}
+
+impl fmt::Display for EqContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "log_size:{} key:{} pd:{} interrupt:{}",
+            self.size.tag(),
+            MemoryKey(self.key.get()),
+            self.pd,
+            self.interrupt
+        )
     }
 }

@@ -1,5 +1,6 @@
 //! InfiniHost context memory: a virtual space that the driver backs with guest pages.
 
+use std::fmt;
 use std::num::NonZeroU64;
 use std::ops::Range;
 
@@ -12,7 +13,7 @@ use super::limits::{MAX_ICM, UAR_SPACE};
 use super::{Command, Refusal, Status};
 
 const LOG_PAGE: u8 = 12;
-const PAGE: u64 = 1 << LOG_PAGE;
+pub(super) const PAGE: u64 = 1 << LOG_PAGE;
 /// A mailbox holds this many chunks.
 const MAX_CHUNKS: usize = 256;
 /// Chunks of up to 4 MiB, which keeps one command's work small.
@@ -22,7 +23,7 @@ const AUXILIARY_PAGES: u64 = 4;
 const RECORD_SIZE: u64 = 8;
 
 big_endian_bits! { u64 as U64;
-    struct ChunkAddress {
+    pub struct ChunkAddress {
         #[bits(52)]
         page: u64,
         #[bits(12)]
@@ -32,13 +33,13 @@ big_endian_bits! { u64 as U64;
 
 layout! {
     /// An entry of the MAP_FA, MAP_ICM_AUX and MAP_ICM mailboxes.
-    struct Chunk {
+    pub struct Chunk {
         icm_address: U64,
         guest: ChunkAddress,
     }
 }
 
-fn chunks(memory: &GuestMemory, command: &Command) -> Result<Vec<Chunk>, Refusal> {
+pub(super) fn chunks(memory: &GuestMemory, command: &Command) -> Result<Vec<Chunk>, Refusal> {
     let count = command.input_modifier as usize;
     Status::BadParameter.unless(count <= MAX_CHUNKS, "more chunks than a mailbox holds")?;
     let mut chunks = vec![Chunk::new_zeroed(); count];
@@ -81,6 +82,13 @@ pub(super) struct UarLayout {
     pub log_record_pages: u8,
     /// The size of a doorbell page, in 4 KiB.
     pub log_page_size: u8,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    pub address: u64,
+    pub guest: GuestAddress,
+    pub length: u64,
 }
 
 #[derive(Default)]
@@ -158,6 +166,35 @@ impl Icm {
         Some(GuestAddress((page.get() & !(PAGE - 1)) | (address % PAGE)))
     }
 
+    /// The mapped ranges, each contiguous in ICM and in guest memory.
+    pub fn extents(&self) -> Vec<Extent> {
+        let mut extents: Vec<Extent> = Vec::new();
+        for address in (0..self.pages.len() as u64).map(|page| page * PAGE) {
+            match (self.locate(address), extents.last_mut()) {
+                (Some(guest), Some(last))
+                    if last.address + last.length == address
+                        && last.guest.0.wrapping_add(last.length) == guest.0 =>
+                {
+                    last.length += PAGE
+                }
+                (Some(guest), _) => extents.push(Extent {
+                    address,
+                    guest,
+                    length: PAGE,
+                }),
+                (None, _) => {}
+            }
+        }
+        extents
+    }
+
+    /// The part of ICM that holds doorbell records.
+    pub fn records(&self) -> Range<u64> {
+        let regions = u64::from(self.split_doorbell(UAR_SPACE).0.0);
+        self.uars.records_base
+            ..self.uars.records_base + regions * (PAGE << self.uars.log_record_pages)
+    }
+
     pub(super) fn set_uar_layout(&mut self, layout: UarLayout) -> Result<(), Refusal> {
         let sound = layout.log_record_pages <= 16
             && layout.log_page_size <= 8
@@ -198,5 +235,17 @@ impl Icm {
             .get::<u32>(self.locate(record.0)?)
             .ok()
             .map(u32::from_be)
+    }
+}
+
+impl fmt::Display for Chunk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:#x}->{:#x}+{}p",
+            self.icm_address.get(),
+            self.guest.page() << LOG_PAGE,
+            1u32 << self.guest.log_pages()
+        )
     }
 }

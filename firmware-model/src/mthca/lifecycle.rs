@@ -1,5 +1,6 @@
 //! Starting and stopping: the firmware area, RUN_FW, INIT_HCA and their reverses.
 
+use std::fmt;
 use std::mem::offset_of;
 
 use softhca_pci::GuestMemory;
@@ -52,7 +53,7 @@ impl Phase {
 
 big_endian_bits! { u64 as U64;
     /// Where a table of contexts is in ICM, and its size.
-    struct TablePlace {
+    pub struct TablePlace {
         #[bits(59)]
         base_in_32_bytes: u64,
         #[bits(5)]
@@ -67,7 +68,7 @@ impl TablePlace {
 }
 
 layout! {
-    struct InitHca {
+    pub struct InitHca {
         _flags: [u8; 0x30],
         qps: TablePlace,
         _end_to_end_contexts: [u8; 0x10],
@@ -171,5 +172,21 @@ impl Firmware {
             Phase::Running => "running",
             Phase::Open => "open",
         }
+    }
+}
+
+impl fmt::Display for InitHca {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "log_qps:{} log_cqs:{} log_srqs:{} log_eqs:{} log_regions:{} log_groups:{} records:{:#x}",
+            self.qps.log_size(),
+            self.cqs.log_size(),
+            self.srqs.log_size(),
+            self.eqs.log_size(),
+            self.log_regions,
+            self.log_groups,
+            self.records_base.get()
+        )
     }
 }

@@ -9,11 +9,13 @@ mod eq;
 mod icm;
 mod lifecycle;
 pub mod limits;
+mod mailbox;
 mod multicast;
 mod port;
 mod qp;
 mod queries;
 mod regions;
+mod rules;
 mod srq;
 mod table;
 
@@ -25,14 +27,14 @@ use std::time::Instant;
 pub use self::command::{Command, Opcode, Refusal, Status};
 pub use self::cq::{Arm, CompletionQueue, Cqn};
 pub use self::eq::{Eqn, Event, EventKind, EventQueue, EventQueues, Signal};
-pub use self::icm::{Icm, Record, Uar};
+pub use self::icm::{Extent, Icm, Record, Uar};
 use self::lifecycle::Phase;
 pub use self::multicast::Groups;
 pub use self::port::Port;
 pub use self::qp::{
     AddressVector, Batch, Queue, QueuePair, QueuePairs, ReceiveQueue, SendQueue, Shape,
 };
-pub use self::regions::{Domain, Pd, Regions, Ring, Translator};
+pub use self::regions::{Domain, Pd, RegionInfo, Regions, Ring, Translator};
 pub use self::srq::{SharedQueue, Srqn};
 pub use self::table::Table;
 
@@ -41,6 +43,8 @@ pub struct Bus<'a> {
     pub now: Instant,
     pub memory: &'a GuestMemory,
     pub link: &'a mut dyn Link,
+    /// A rule that the command broke, though hardware would not have noticed and so it succeeded.
+    pub broken_rule: Option<&'static str>,
 }
 
 /// Everything that commands set up, for the card's data path to use.
@@ -81,6 +85,7 @@ impl Firmware {
             .opcode()
             .ok_or(Status::BadOpcode.because("the card has no such command"))?;
         self.phase.permit(opcode)?;
+        bus.broken_rule = self.hca.rule_broken_by(opcode, command);
         let (memory, icm, hca) = (bus.memory, &self.icm, &mut self.hca);
         match opcode {
             Nop | SyncTpt | SysDis => Ok(()),
@@ -88,7 +93,7 @@ impl Firmware {
             QueryDevLim => command.reply(memory, &queries::device_limits()),
             QueryAdapter => command.reply(memory, &queries::adapter()),
             EnableLam | DisableLam => {
-                Err(Status::NoLocalMemory.because("the card has no memory of its own"))
+                Err(Status::NoLocalMemory.routinely("the card has no memory of its own"))
             }
             MapFa => self.map_firmware_area(memory, command),
             RunFw => self.run(),

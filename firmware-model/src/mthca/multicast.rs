@@ -1,7 +1,9 @@
 //! The multicast group table (MGM): hash chains that the driver keeps, and the card follows.
 
+use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::iter::successors;
+use std::ops::Range;
 
 use softhca_pci::GuestMemory;
 use softhca_wire::{Gid, Qpn, big_endian_bits, layout};
@@ -15,7 +17,7 @@ use super::{Command, Icm, Refusal, Status};
 const MAX_CHAIN: usize = 256;
 
 big_endian_bits! { u32 as U32;
-    struct Link {
+    pub struct Link {
         /// Zero ends the chain.
         #[bits(26)]
         index: u32,
@@ -23,7 +25,7 @@ big_endian_bits! { u32 as U32;
         __: u8,
     }
 
-    struct Member {
+    pub struct Member {
         valid: bool,
         #[bits(7)]
         __: u8,
@@ -33,7 +35,7 @@ big_endian_bits! { u32 as U32;
 }
 
 layout! {
-    struct Group {
+    pub struct Group {
         next: Link,
         _0x04: [U32; 3],
         gid: [u8; 16],
@@ -70,6 +72,13 @@ impl Groups {
             icm_base,
             hash_size,
         })
+    }
+
+    pub fn icm_range(&self) -> Range<u64> {
+        self.icm_base
+            ..self
+                .icm_base
+                .saturating_add((self.entries.len() * size_of::<Group>()) as u64)
     }
 
     fn bucket(&self, gid: Gid) -> usize {
@@ -122,14 +131,28 @@ impl Groups {
             0 => None,
             next => entry(next as usize),
         });
-        let members = chain
-            .take(MAX_CHAIN)
-            .find(|group| group.gid == gid.0)
-            .map(|group| group.members);
-        members
+        let group = chain.take(MAX_CHAIN).find(|group| group.gid == gid.0);
+        group.map(Group::members).into_iter().flatten()
+    }
+}
+
+impl Group {
+    fn members(&self) -> impl Iterator<Item = Qpn> + use<> {
+        self.members
             .into_iter()
-            .flatten()
             .take_while(Member::valid)
             .map(|member| Qpn::new(member.qpn()))
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "gid:{} next:{} qps:{:?}",
+            Gid(self.gid),
+            self.next.index(),
+            Vec::from_iter(self.members())
+        )
     }
 }

@@ -1,11 +1,10 @@
 //! The port's commands: opening and closing it, and its management agents behind MAD_IFC.
 
 use softhca_subnet::{LinkRequest, NodeIdentity, PortAgent};
-use softhca_wire::mad::PortState;
 use softhca_wire::{Guid, Link, big_endian_bits, layout};
 use zerocopy::big_endian::{U32, U64};
 
-use super::{Bus, Command, Event, Refusal, Status, limits};
+use super::{Bus, Command, Refusal, Status, limits};
 
 /// Mellanox's OUI.
 const VENDOR_OUI: u32 = 0x00_02c9;
@@ -41,8 +40,6 @@ pub struct Port {
     pub agent: PortAgent,
     /// Between INIT_IB and CLOSE_IB.
     open: bool,
-    /// What the driver was last told.
-    reported_active: bool,
 }
 
 fn check_port(command: &Command) -> Result<(), Refusal> {
@@ -64,22 +61,11 @@ impl Port {
             gids: limits::GIDS,
             pkeys: limits::PKEYS,
         });
-        Self {
-            agent,
-            open: false,
-            reported_active: false,
-        }
+        Self { agent, open: false }
     }
 
     pub fn link_changed(&mut self, up: bool) {
         self.agent.set_link(up && self.open);
-    }
-
-    /// The event to raise if the port has become active, or stopped being so.
-    pub fn take_change(&mut self) -> Option<Event> {
-        let active = self.agent.state() == PortState::Active;
-        (std::mem::replace(&mut self.reported_active, active) != active)
-            .then_some(Event::Port { active })
     }
 
     pub(super) fn open(&mut self, bus: &mut Bus<'_>, command: &Command) -> Result<(), Refusal> {
@@ -158,7 +144,7 @@ impl Port {
         command.reply(
             bus.memory,
             &response
-                .ok_or(Status::BadPacket.because("no agent on the card takes this datagram"))?,
+                .ok_or(Status::BadPacket.routinely("no agent on the card takes this datagram"))?,
         )
     }
 }

@@ -1,5 +1,6 @@
 //! Memory regions: the protection table (MPT), and translation through the tables in ICM (MTT).
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
@@ -22,7 +23,7 @@ context_number! {
 }
 
 big_endian_bits! { u32 as U32;
-    struct RegionFlags {
+    pub struct RegionFlags {
         #[bits(17)]
         __: u32,
         remote_atomic: bool,
@@ -39,7 +40,7 @@ big_endian_bits! { u32 as U32;
 }
 
 layout! {
-    struct RegionContext {
+    pub struct RegionContext {
         flags: RegionFlags,
         /// In powers of two above 4 KiB.
         log_page_size: U32,
@@ -61,7 +62,45 @@ pub(super) struct Region {
 }
 
 #[derive(Default)]
-pub struct Regions(Table<Region>);
+pub struct Regions {
+    pub(super) table: Table<Region>,
+}
+
+/// A region, as the monitor shows it.
+#[derive(Clone, Copy, Debug)]
+pub struct RegionInfo {
+    pub key: MemoryKey,
+    pub pd: Pd,
+    pub start: u64,
+    pub length: u64,
+    pub access: Access,
+    /// Nothing, if its addresses are bus addresses.
+    pub page_size: Option<u64>,
+    /// The ICM address of its translations.
+    pub translations: u64,
+}
+
+impl RegionContext {
+    fn key(&self) -> MemoryKey {
+        MemoryKey(self.key.get().rotate_left(8))
+    }
+}
+
+impl Region {
+    fn info(&self) -> RegionInfo {
+        let context = &self.context;
+        RegionInfo {
+            key: context.key(),
+            pd: Pd(context.pd.get()),
+            start: context.start.get(),
+            length: context.length.get(),
+            access: self.access,
+            page_size: (!context.flags.physical())
+                .then(|| 1 << (context.log_page_size.get() + LOG_BASE_PAGE)),
+            translations: context.translations.get(),
+        }
+    }
+}
 
 fn key_number(key: MemoryKey) -> u32 {
     key.0.rotate_right(8)
@@ -69,11 +108,23 @@ fn key_number(key: MemoryKey) -> u32 {
 
 impl Regions {
     pub(super) fn new(table: Table<Region>) -> Self {
-        Self(table)
+        Self { table }
     }
 
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.table.len()
+    }
+
+    pub fn list(&self) -> impl Iterator<Item = RegionInfo> {
+        self.table.iter().map(Region::info)
+    }
+
+    pub fn get(&self, key: MemoryKey) -> Option<RegionInfo> {
+        self.table.get(key_number(key)).map(Region::info)
+    }
+
+    pub fn icm_range(&self) -> Range<u64> {
+        self.table.icm_range()
     }
 
     pub(super) fn create(
@@ -85,7 +136,7 @@ impl Regions {
         let context: RegionContext = command.mailbox(memory)?;
         let flags = context.flags;
         Status::BadIndex.unless(
-            self.0.index(context.key.get()) == command.input_modifier,
+            self.table.index(context.key.get()) == command.input_modifier,
             "the key does not name this entry",
         )?;
         Status::BadParameter.unless(flags.region(), "memory windows are not modelled")?;
@@ -108,7 +159,8 @@ impl Regions {
         access.set(Access::REMOTE_READ, flags.remote_read());
         access.set(Access::REMOTE_WRITE, flags.remote_write());
         access.set(Access::REMOTE_ATOMIC, flags.remote_atomic());
-        self.0.insert(icm, context.key, Region { context, access })
+        self.table
+            .insert(icm, context.key, Region { context, access })
     }
 
     pub(super) fn destroy(
@@ -116,7 +168,9 @@ impl Regions {
         memory: &GuestMemory,
         command: &Command,
     ) -> Result<(), Refusal> {
-        let region = self.0.remove(self.0.number_at(command.input_modifier)?)?;
+        let region = self
+            .table
+            .remove(self.table.number_at(command.input_modifier)?)?;
         command.reply_if_wanted(memory, &region.context)
     }
 }
@@ -155,7 +209,7 @@ impl Domain<'_> {
         let region = self
             .translator
             .regions
-            .0
+            .table
             .get(key_number(start.key))
             .ok_or(Fault)?;
         let context = &region.context;
@@ -209,6 +263,20 @@ impl Domain<'_> {
             done += size;
         }
         Ok(())
+    }
+}
+
+impl Domain<'_> {
+    /// Where one byte is in guest memory.
+    pub fn translate(&self, at: Location) -> Option<GuestAddress> {
+        let mut found = None;
+        let note = |address, _| {
+            found = Some(address);
+            Ok(())
+        };
+        self.for_each_run(at, 1, Access::empty(), note)
+            .ok()
+            .and(found)
     }
 }
 
@@ -282,5 +350,21 @@ impl Ring {
             "the queue's key does not cover its buffer, in its protection domain",
         )?;
         Ok(self)
+    }
+}
+
+impl fmt::Display for RegionContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "key:{} pd:{} start:{:#x} length:{:#x} flags:{:#x} log_page_size:{} translations:{:#x}",
+            self.key(),
+            self.pd,
+            self.start.get(),
+            self.length.get(),
+            self.flags.into_bits().get(),
+            self.log_page_size,
+            self.translations.get()
+        )
     }
 }

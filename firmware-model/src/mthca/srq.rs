@@ -1,5 +1,7 @@
 //! Shared receive queue contexts.
 
+use std::fmt;
+
 use softhca_pci::GuestMemory;
 use softhca_roce::{Access, Location};
 use softhca_wire::{MemoryKey, Tagged24, big_endian_bits, layout};
@@ -16,7 +18,7 @@ context_number! {
 }
 
 big_endian_bits! { u32 as U32;
-    struct StrideAndUar {
+    pub struct StrideAndUar {
         #[bits(3)]
         log_stride: u8,
         #[bits(5)]
@@ -27,7 +29,7 @@ big_endian_bits! { u32 as U32;
 }
 
 layout! {
-    struct SrqContext {
+    pub struct SrqContext {
         /// The tag's low five bits are the size, as a power of two.
         size_and_number: Tagged24,
         key: U32,
@@ -52,10 +54,12 @@ pub struct SharedQueue {
     pub head: u32,
     /// An event is due when fewer WQEs than this are left. Zero is disarmed.
     pub limit: u16,
+    /// The queue pairs that receive from it.
+    pub users: u32,
 }
 
 impl SharedQueue {
-    fn context(&mut self, memory: &GuestMemory, icm: &Icm) -> SrqContext {
+    fn context(&self, memory: &GuestMemory, icm: &Icm) -> SrqContext {
         let (available, consumed) = (
             self.queue.available(memory, icm).into(),
             self.queue.consumed.into(),
@@ -109,6 +113,7 @@ impl Hca {
                 srqn,
                 queue,
                 head: 0,
+                users: 0,
                 limit: context.limit.get(),
             },
         )
@@ -152,5 +157,20 @@ impl Hca {
         )?;
         srq.limit = command.input as u16;
         Ok(())
+    }
+}
+
+impl fmt::Display for SrqContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "log_size:{} log_stride:{} key:{} pd:{} uar:{} record:{}",
+            self.size_and_number.tag(),
+            self.stride_and_uar.log_stride(),
+            MemoryKey(self.key.get()),
+            self.pd.number(),
+            self.stride_and_uar.uar(),
+            self.record
+        )
     }
 }

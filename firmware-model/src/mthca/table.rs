@@ -1,5 +1,7 @@
 //! A table of contexts, indexed by the low bits of their numbers.
 
+use std::ops::Range;
+
 use super::limits::TableLimits;
 use super::{Icm, Refusal, Status};
 
@@ -79,6 +81,26 @@ impl<T> Table<T> {
     /// Every entry, in the order of their indexes.
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.slots.iter().flatten().map(|slot| &slot.1)
+    }
+
+    /// The part of ICM that the driver has set aside for the contexts.
+    pub fn icm_range(&self) -> Range<u64> {
+        self.icm_base
+            ..self
+                .icm_base
+                .saturating_add(u64::from(self.size) * u64::from(self.limits.entry_size))
+    }
+
+    pub(super) fn has_context_in(&self, icm: &Range<u64>) -> bool {
+        let index = |address: u64| {
+            (address.saturating_sub(self.icm_base) / u64::from(self.limits.entry_size.max(1)))
+                as usize
+        };
+        self.slots
+            .iter()
+            .take(index(icm.end))
+            .skip(index(icm.start))
+            .any(Option::is_some)
     }
 
     fn absent() -> Refusal {

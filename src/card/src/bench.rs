@@ -5,7 +5,7 @@ use std::time::Instant;
 use softhca_pci::{GuestMemory, Interrupts};
 use softhca_wire::RecordingLink;
 
-use crate::Io;
+use crate::{Faults, Io, Journal};
 
 /// Everything that an [`Io`] borrows, for tests and benchmarks without a guest.
 pub struct Bench {
@@ -13,6 +13,8 @@ pub struct Bench {
     pub memory: GuestMemory,
     pub interrupts: Interrupts,
     pub link: RecordingLink,
+    pub journal: Journal,
+    pub faults: Faults,
 }
 
 impl Bench {
@@ -23,6 +25,8 @@ impl Bench {
             memory: GuestMemory::anonymous(memory)?,
             interrupts: Interrupts::default(),
             link: RecordingLink::default(),
+            journal: Journal::default(),
+            faults: Faults::default(),
         })
     }
 
@@ -32,6 +36,8 @@ impl Bench {
             memory: &self.memory,
             interrupts: &mut self.interrupts,
             link: &mut self.link,
+            journal: &self.journal,
+            faults: &self.faults,
         }
     }
 }

@@ -4,14 +4,18 @@
 //! then [`Card::poll`]. Packets leave and interrupts are delivered when the step ends.
 
 mod bench;
+mod faults;
+mod journal;
 
 use std::time::Instant;
 
 pub use bench::Bench;
 use clap::{ArgMatches, Command};
+pub use faults::{Armed, Fault, Faults, Occasion, Strike, Trigger};
+pub use journal::{Category, Journal, MAX_VIOLATIONS, Note, TraceEvent, Violation};
 use softhca_monitor::{Outcome, Refusal, Value};
 use softhca_pci::{GuestMemory, Identity, Interrupts};
-use softhca_wire::{Counter, Link, Packet};
+use softhca_wire::{Counter, Link, Packet, Qpn, Volume};
 
 /// The world outside a card, for the length of one step.
 pub struct Io<'a> {
@@ -19,6 +23,18 @@ pub struct Io<'a> {
     pub memory: &'a GuestMemory,
     pub interrupts: &'a mut Interrupts,
     pub link: &'a mut dyn Link,
+    pub journal: &'a Journal,
+    pub faults: &'a Faults,
+}
+
+/// What one queue pair has moved.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    pub qpn: Qpn,
+    /// The number is the other end's, because the card does not know its own.
+    pub remote: bool,
+    pub sent: Volume,
+    pub received: Volume,
 }
 
 /// An InfiniBand card with one port.
@@ -52,6 +68,26 @@ pub trait Card: Send {
     }
 
     fn counters(&self) -> Vec<Counter>;
+
+    /// The totals of each queue pair, for `top`.
+    fn traffic(&self) -> Vec<Traffic> {
+        Vec::new()
+    }
+
+    /// The name of the register at an offset of a BAR, for the trace.
+    fn register_name(&self, _bar: u8, _offset: u64) -> Option<String> {
+        None
+    }
+
+    /// Refuses a fault that the card cannot have. The link's and the interrupts' faults never come here.
+    fn check_fault(&self, _fault: &Fault, _qp: Option<Qpn>) -> Result<(), Refusal> {
+        Err(Refusal(
+            "this card has no such fault; see `help fault`".into(),
+        ))
+    }
+
+    /// Suffers a spontaneous fault that [`Self::check_fault`] accepted.
+    fn suffer(&mut self, _io: &mut Io<'_>, _strike: &Strike) {}
 
     /// The card's part of the monitor's `info`: an object of what it is and what state it is in.
     fn info(&self) -> Value;

@@ -138,6 +138,15 @@ impl Port {
         if work_waits { Some(now) } else { deadline }
     }
 
+    /// Sends a packet with a flipped bit. Only the direct path has a CRC, so on any other it is just lost.
+    pub fn send_corrupted(&mut self, packet: Packet<'_>) {
+        self.reserve(&packet.envelope, packet.body.len())
+            .copy_from_slice(packet.body);
+        if let Some((_, Path::Direct { .. })) = self.route {
+            self.udp.commit_corrupted();
+        }
+    }
+
     pub fn counters(&self) -> Vec<Counter> {
         [self.udp.counters.list(), self.counters.list()].concat()
     }

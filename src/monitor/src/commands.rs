@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::fs::File;
 use std::sync::Arc;
 
 use clap::error::ErrorKind;
@@ -15,7 +16,7 @@ pub(crate) const JSON: &str = "--json";
 /// The hidden command that lists what may follow some words.
 pub(crate) const COMPLETE: &str = "complete";
 
-type Handler = Arc<dyn Fn(&ArgMatches) -> Outcome + Send + Sync>;
+type Handler = Arc<dyn Fn(&ArgMatches, Option<File>) -> Outcome + Send + Sync>;
 
 /// The commands of one card.
 pub struct Monitor {
@@ -53,18 +54,30 @@ impl Default for Monitor {
 impl Monitor {
     /// Adds each variant of `C` as a command.
     pub fn with<C: Subcommand>(self, run: impl Fn(C) -> Outcome + Send + Sync + 'static) -> Self {
-        self.with_declared(C::augment_subcommands, move |matches| {
-            run(C::from_arg_matches(matches)?)
-        })
+        self.with_files(move |command, _| run(command))
+    }
+
+    /// Like [`Self::with`], and `run` gets the open file that the client sent with its line, if any.
+    pub fn with_files<C: Subcommand>(
+        self,
+        run: impl Fn(C, Option<File>) -> Outcome + Send + Sync + 'static,
+    ) -> Self {
+        self.add(
+            C::augment_subcommands,
+            Arc::new(move |matches, file| run(C::from_arg_matches(matches)?, file)),
+        )
     }
 
     /// Adds the subcommands that `declare` adds. `run` gets matches whose subcommand is one of them.
     pub fn with_declared(
-        mut self,
+        self,
         declare: impl FnOnce(Command) -> Command,
         run: impl Fn(&ArgMatches) -> Outcome + Send + Sync + 'static,
     ) -> Self {
-        let run: Handler = Arc::new(run);
+        self.add(declare, Arc::new(move |matches, _| run(matches)))
+    }
+
+    fn add(mut self, declare: impl FnOnce(Command) -> Command, run: Handler) -> Self {
         for command in declare(Command::new("")).get_subcommands() {
             self.handlers.insert(command.get_name().into(), run.clone());
             self.grammar = self.grammar.subcommand(command.clone().display_order(0));
@@ -72,24 +85,19 @@ impl Monitor {
         self
     }
 
-    /// Runs one line, and returns what to send back. A blank line gets nothing.
-    pub fn answer(&self, line: &str) -> String {
+    /// Runs one line, and returns how it ended and the format to say so in. A blank line gets nothing.
+    pub(crate) fn answer(&self, line: &str, file: Option<File>) -> Option<(Outcome, Format)> {
         let Some(mut words) = shlex::split(line.trim()) else {
             let refusal = Refusal("a quotation mark is not closed".into());
-            return refusal.render(format_of(line.split_whitespace()));
+            return Some((Err(refusal), format_of(line.split_whitespace())));
         };
-        if words.is_empty() {
-            return String::new();
-        }
+        words.first()?;
         let format = format_of(words.iter().map(String::as_str));
         words.retain(|word| !word.eq_ignore_ascii_case(JSON));
-        match self.run(words) {
-            Ok(answer) => answer.render(format),
-            Err(refusal) => refusal.render(format),
-        }
+        Some((self.run(words, file), format))
     }
 
-    fn run(&self, mut words: Vec<String>) -> Outcome {
+    fn run(&self, mut words: Vec<String>, file: Option<File>) -> Outcome {
         let mut grammar = self.grammar.clone();
         grammar.build();
         descend(&grammar, &mut words);
@@ -111,7 +119,7 @@ impl Monitor {
             .subcommand_name()
             .and_then(|name| self.handlers.get(name));
         match handler {
-            Some(run) => run(&matches),
+            Some(run) => run(&matches, file),
             None => Ok(Answer::new(followers(&grammar, &mut words[1..]))),
         }
     }

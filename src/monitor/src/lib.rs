@@ -7,12 +7,14 @@
 mod answer;
 mod client;
 mod commands;
+mod filter;
 mod prompt;
 mod server;
 mod text;
 
-pub use answer::{Answer, Format, Hex, Outcome, Refusal, as_text};
-pub use client::{Client, ClientError};
+pub use answer::{Answer, Format, Hex, Outcome, Refusal, Shown, Stream, as_text};
+pub use client::{Client, ClientError, join};
 pub use commands::Monitor;
+pub use filter::{Filter, number};
 pub use prompt::prompt;
 pub use serde_json::{Value, json};

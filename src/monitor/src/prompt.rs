@@ -2,11 +2,14 @@
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustyline::completion::Completer;
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Context, Editor};
+use signal_hook::consts::SIGINT;
 
 use crate::{Client, ClientError};
 
@@ -51,7 +54,10 @@ pub fn prompt(client: &Client, history: Option<&Path>) -> Result<bool, ClientErr
         // There is none the first time.
         let _ = editor.load_history(path);
     }
+    let interrupted = Arc::new(AtomicBool::new(false));
     if typed {
+        // Ctrl-C ends a stream such as `trace`, and not the prompt.
+        signal_hook::flag::register(SIGINT, interrupted.clone())?;
         println!("`help` lists the commands, Tab completes them, and `quit` leaves.");
     }
     let mut all_succeeded = true;
@@ -67,7 +73,8 @@ pub fn prompt(client: &Client, history: Option<&Path>) -> Result<bool, ClientErr
             blank if blank.is_empty() || blank.starts_with('#') => continue,
             _ => {}
         }
-        if let Err(error) = client.run_line(&line, &mut io::stdout()) {
+        interrupted.store(false, Ordering::Relaxed);
+        if let Err(error) = client.run_for_user(&line, Some(&interrupted)) {
             eprintln!("{error}");
             all_succeeded = false;
         }

@@ -1,10 +1,13 @@
 //! The listening side: a thread for each client, so that no client waits for another.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
+
+use vmm_sys_util::sock_ctrl_msg::ScmSocket;
 
 use crate::{Format, Monitor, Refusal};
 
@@ -31,18 +34,44 @@ impl Monitor {
     }
 
     fn converse(&self, mut client: &UnixStream) -> io::Result<()> {
-        let mut reader = BufReader::new(client);
+        let mut reader = BufReader::new(Incoming { client, file: None });
         loop {
             let mut line = Vec::new();
             let mut bounded = reader.by_ref().take(LONGEST_LINE as u64 + 1);
             match bounded.read_until(b'\n', &mut line)? {
                 0 => return Ok(()),
-                1..=LONGEST_LINE => {
-                    client.write_all(self.answer(&String::from_utf8_lossy(&line)).as_bytes())?
-                }
+                1..=LONGEST_LINE => {}
                 _ => return refuse(client, format!("a line has at most {LONGEST_LINE} bytes")),
             }
+            match self.answer(
+                &String::from_utf8_lossy(&line),
+                reader.get_mut().file.take(),
+            ) {
+                Some((Ok(answer), format)) => {
+                    // A stream's reader may pause for as long as it likes, and loses lines meanwhile.
+                    client.set_write_timeout((!answer.is_stream()).then_some(WRITE_TIMEOUT))?;
+                    answer.write(format, &mut client)?;
+                }
+                Some((Err(refusal), format)) => {
+                    client.write_all(refusal.render(format).as_bytes())?
+                }
+                None => {}
+            }
         }
+    }
+}
+
+/// A client's bytes, and the latest open file that came with them.
+struct Incoming<'a> {
+    client: &'a UnixStream,
+    file: Option<File>,
+}
+
+impl Read for Incoming<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (length, file) = self.client.recv_with_fd(buffer)?;
+        self.file = file.or(self.file.take());
+        Ok(length)
     }
 }
 

@@ -32,7 +32,7 @@ fn is_block(value: &Value) -> bool {
     }
 }
 
-fn cell(value: &Value) -> String {
+pub(crate) fn cell(value: &Value) -> String {
     match value {
         Value::Null => "-".into(),
         Value::Bool(true) => "yes".into(),
@@ -67,10 +67,14 @@ fn record(fields: &Map<String, Value>) -> Vec<String> {
     out
 }
 
-/// The first row names the columns.
+/// There is a column for each field that any row has.
 fn table(rows: &[Value]) -> Vec<String> {
-    let first = rows.iter().find_map(Value::as_object);
-    let heading: Vec<String> = first.into_iter().flat_map(Map::keys).cloned().collect();
+    let mut heading: Vec<String> = Vec::new();
+    for name in rows.iter().filter_map(Value::as_object).flat_map(Map::keys) {
+        if !heading.contains(name) {
+            heading.push(name.clone());
+        }
+    }
     let cells = |row: &Value| heading.iter().map(|name| cell(&row[name])).collect();
     let mut grid: Vec<Vec<String>> = vec![heading.clone()];
     grid.extend(rows.iter().map(cells));

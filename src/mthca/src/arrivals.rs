@@ -74,10 +74,12 @@ impl Mthca {
             transport.receive(context, envelope, headers, payload)
         });
         let hca = &mut self.firmware.hca;
-        hca.qps
-            .table
-            .get_mut(qpn)
-            .map(|qp| hca.scheduler.wake(qpn, &mut qp.ticket))
-            .is_some()
+        let Some(qp) = hca.qps.table.get_mut(qpn) else {
+            return false;
+        };
+        qp.received
+            .count(envelope.wire_size(headers.body_size(payload.len())));
+        hca.scheduler.wake(qpn, &mut qp.ticket);
+        true
     }
 }

@@ -9,7 +9,6 @@ softhca_wire::counters! {
         completions,
         events,
         interrupts,
-        driver_mistakes,
         dropped_malformed,
         /// A packet came or was to leave while the port's state did not allow it.
         dropped_port_state,

@@ -1,8 +1,11 @@
 //! Completion queue entries, overrun and notification.
 
+use std::fmt;
+
 use softhca_firmware::mthca::{Arm, CompletionQueue, Event, EventQueues, Translator};
-use softhca_roce::{Arrival, Fault, Status, WorkId};
-use softhca_wire::{Qpn, Tagged24, big_endian_bits, layout};
+use softhca_roce::{Arrival, Status, WorkId};
+use softhca_wire::{Lid, Operation, Qpn, Tagged24, big_endian_bits, layout};
+use strum::VariantArray;
 use zerocopy::FromZeros;
 use zerocopy::big_endian::U32;
 
@@ -120,7 +123,51 @@ impl Cqe {
     }
 }
 
-fn notify(cq: &mut CompletionQueue, eqs: &mut EventQueues) {
+impl fmt::Display for Cqe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "qpn:{} wqe:{:#x} ", self.qpn.qpn(), self.wqe.get())?;
+        let status = Status::VARIANTS
+            .iter()
+            .find(|status| syndrome(**status) == self.detail.to_bytes()[0]);
+        match (
+            self.opcode,
+            status,
+            SendOpcode::try_from(self.opcode),
+            Operation::try_from(self.opcode),
+        ) {
+            (SEND_ERROR, Some(status), ..) => write!(f, "send failed: {status}"),
+            (RECEIVE_ERROR, Some(status), ..) => write!(f, "receive failed: {status}"),
+            (_, _, Ok(opcode), _) if self.is_send == IS_SEND => {
+                write!(f, "sent {opcode:?} bytes:{}", self.length)
+            }
+            (.., Ok(operation)) => {
+                write!(
+                    f,
+                    "received {operation:?} bytes:{} slid:{} sqpn:{}",
+                    self.length,
+                    Lid(self.source.lid()),
+                    self.source_qpn.qpn()
+                )?;
+                if operation.has_immediate() {
+                    write!(f, " imm:{:#010x}", self.detail.get())
+                } else {
+                    Ok(())
+                }
+            }
+            _ => write!(f, "unknown opcode {:#04x}", self.opcode),
+        }
+    }
+}
+
+/// Why an entry was not added.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Failure {
+    Overrun,
+    /// The buffer cannot be written, or the queue has failed before.
+    Broken,
+}
+
+pub fn notify(cq: &mut CompletionQueue, eqs: &mut EventQueues) {
     cq.arm = Arm::None;
     cq.events = cq.events.wrapping_add(1);
     eqs.post_to(cq.eqn, Event::Completion(cq.cqn));
@@ -133,20 +180,28 @@ pub fn push(
     translator: Translator<'_>,
     cqe: &Cqe,
     solicited: bool,
-) -> Result<(), Fault> {
+) -> Result<(), Failure> {
     if cq.failed {
-        return Err(Fault);
+        return Err(Failure::Broken);
     }
     let capacity = cq.ring.entries() - 1;
-    let overrun = cq.producer.wrapping_sub(cq.consumer) >= capacity
-        && cq.occupancy(translator.memory, translator.icm) >= capacity;
+    if cq.producer.wrapping_sub(cq.consumer) >= capacity {
+        cq.consumer = cq
+            .producer
+            .wrapping_sub(cq.occupancy(translator.memory, translator.icm));
+    }
+    let overrun = cq.producer.wrapping_sub(cq.consumer) >= capacity;
     if overrun || publish(translator, &cq.ring, cq.producer, cqe).is_err() {
         cq.failed = true;
         eqs.post(Event::CqError {
             cqn: cq.cqn,
             overrun,
         });
-        return Err(Fault);
+        return Err(if overrun {
+            Failure::Overrun
+        } else {
+            Failure::Broken
+        });
     }
     cq.producer = cq.producer.wrapping_add(1);
     // Forgetting an old index keeps it from looking new when the counter wraps.

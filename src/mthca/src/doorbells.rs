@@ -1,12 +1,13 @@
 //! BAR 2: a page of 64-bit doorbells for each user access region.
 
 use bitfield_struct::bitfield;
-use softhca_card::Io;
+use softhca_card::{Category, Io, Note};
 use softhca_firmware::mthca::limits::COMMAND_DOORBELL;
 use softhca_firmware::mthca::{Arm, Batch, Cqn, Event, Shape, Uar};
 use softhca_roce::State;
 use softhca_wire::Qpn;
 
+use crate::command::CommandRegister;
 use crate::{Mthca, cq};
 
 const SEND: u64 = 0x10;
@@ -60,14 +61,49 @@ pub struct HalfDoorbell {
     high: u32,
 }
 
+fn describe_send([uar, value, ..]: [u64; 4]) -> String {
+    let bell = SendDoorbell::from(value);
+    let (qpn, fence) = (
+        Qpn::new(bell.qpn()),
+        if bell.fenced() { " fenced" } else { "" },
+    );
+    format!(
+        "send qpn:{qpn} counter:{} count:{} opcode:{:#04x} size:{}{fence} uar:{uar}",
+        bell.counter(),
+        bell.count(),
+        bell.opcode(),
+        bell.size()
+    )
+}
+
+fn describe_arm([uar, value, ..]: [u64; 4]) -> String {
+    let bell = ArmDoorbell::from(value);
+    format!(
+        "arm cqn:{} request:{} sequence:{} consumer:{} uar:{uar}",
+        Cqn(bell.cqn()),
+        bell.request(),
+        bell.sequence(),
+        bell.consumer()
+    )
+}
+
 impl Mthca {
+    pub(crate) fn doorbell_name(&self, offset: u64) -> Option<String> {
+        match self.firmware.icm.split_doorbell(offset) {
+            (FIRMWARE_UAR, place) => Some(format!(
+                "COMMAND.{}",
+                CommandRegister::word_name(place - COMMAND_DOORBELL)
+            )),
+            (uar, place) if place & !LOW_WORD == SEND => Some(format!("UAR[{}].SEND", uar.0)),
+            (uar, place) if place & !LOW_WORD == ARM => Some(format!("UAR[{}].ARM_CQ", uar.0)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn write_doorbell(&mut self, io: &mut Io<'_>, offset: u64, word: u32) {
         let (uar, place) = self.firmware.icm.split_doorbell(offset);
         if uar == FIRMWARE_UAR {
-            if let Some(posted) = self.command_doorbell.write(place - COMMAND_DOORBELL, word) {
-                self.run_command(io, &posted);
-            }
-            return;
+            return self.write_command_doorbell(io, place - COMMAND_DOORBELL, word);
         }
         let halves = &mut self.half_doorbells;
         let pending = halves
@@ -75,23 +111,35 @@ impl Mthca {
             .position(|half| half.offset == offset & !LOW_WORD)
             .map(|index| halves.swap_remove(index));
         let value = pending.map(|half| u64::from(half.high) << 32 | u64::from(word));
-        let outcome = match (place & !LOW_WORD, place & LOW_WORD, value) {
+        let note = |value, describe| Note {
+            values: [uar.0.into(), value, 0, 0],
+            describe,
+        };
+        let misplaced = |rule| {
+            io.journal
+                .violation(format_args!("offset {place:#x} of UAR {}", uar.0), rule)
+        };
+        match (place & !LOW_WORD, place & LOW_WORD, value) {
             (SEND | ARM, 0, _) => {
                 halves.truncate(MAX_HALF_DOORBELLS - 1);
                 halves.push(HalfDoorbell { offset, high: word });
-                Ok(())
             }
-            (SEND, _, Some(value)) => self.ring_send(uar, value.into()),
-            (ARM, _, Some(value)) => self.ring_arm(uar, value.into()),
-            (SEND | ARM, _, None) => Err("its high word must be written first"),
-            _ => Err("no doorbell is there"),
-        };
-        if let Err(mistake) = outcome {
-            let value = value.unwrap_or(word.into());
-            self.complain(format_args!(
-                "doorbell {value:#x} at {place:#x} of user access region {}: {mistake}",
-                uar.0
-            ));
+            (SEND, _, Some(value)) => {
+                let qpn = Qpn::new(SendDoorbell::from(value).qpn());
+                io.journal
+                    .note(Category::Doorbells, Some(qpn), note(value, describe_send));
+                self.ring_send(uar, value.into())
+                    .unwrap_or_else(|rule| io.journal.violation(format_args!("QP {qpn}"), rule));
+            }
+            (ARM, _, Some(value)) => {
+                let cqn = Cqn(ArmDoorbell::from(value).cqn());
+                io.journal
+                    .note(Category::Doorbells, None, note(value, describe_arm));
+                self.ring_arm(uar, value.into())
+                    .unwrap_or_else(|rule| io.journal.violation(format_args!("CQ {cqn}"), rule));
+            }
+            (SEND | ARM, _, None) => misplaced("a doorbell's high word must be written first"),
+            _ => misplaced("no doorbell is there to ring"),
         }
     }
 
@@ -103,9 +151,9 @@ impl Mthca {
             .qps
             .table
             .get_mut(qpn)
-            .ok_or("the queue pair is in RESET or does not exist")?;
+            .ok_or("a send doorbell must name a queue pair that is out of RESET")?;
         if qp.uar != uar {
-            return Err("the queue pair belongs to another region");
+            return Err("a send doorbell must be rung in the queue pair's own UAR");
         }
         hca.scheduler.wake(qpn, &mut qp.ticket);
         let count = if doorbell.count() == 0 {
@@ -118,7 +166,7 @@ impl Mthca {
                 qp.transport.set_state(State::Error);
                 hca.eqs.post(Event::Qp(qpn, softhca_roce::Event::Fatal));
             }
-            return Err("it announces more WQEs than the send queue holds");
+            return Err("a send queue must not be overrun");
         }
         let shape = Shape {
             opcode: doorbell.opcode(),
@@ -131,7 +179,12 @@ impl Mthca {
             shape,
             count,
         });
-        Ok(())
+        match qp.transport.state() {
+            State::Init | State::ReadyToReceive => {
+                Err("a send doorbell must wait until the queue pair has reached RTS")
+            }
+            _ => Ok(()),
+        }
     }
 
     fn ring_arm(&mut self, uar: Uar, doorbell: ArmDoorbell) -> Result<(), &'static str> {
@@ -140,12 +193,12 @@ impl Mthca {
         let cq = hca
             .cqs
             .get_mut(Cqn(doorbell.cqn()))
-            .ok_or("the completion queue does not exist")?;
+            .ok_or("an arm doorbell must name a CQ that exists")?;
         let arm = match doorbell.request() {
-            _ if cq.uar != uar => return Err("the completion queue belongs to another region"),
+            _ if cq.uar != uar => return Err("an arm doorbell must be rung in the CQ's own UAR"),
             ArmDoorbell::SOLICITED => Arm::Solicited,
             ArmDoorbell::ANY => Arm::Any,
-            _ => return Err("the card has no such kind of notification"),
+            _ => return Err("an arm doorbell must ask for any or for solicited completions"),
         };
         cq::arm(
             cq,

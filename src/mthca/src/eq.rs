@@ -1,8 +1,10 @@
 //! Event queue entries, and the interrupts that announce them.
 
+use std::fmt;
+
+use softhca_card::{Category, Io};
 use softhca_firmware::mthca::limits::{ENTRY_SIZE, PORT};
-use softhca_firmware::mthca::{Event, EventQueues, Ring, Signal, Translator};
-use softhca_pci::Interrupts;
+use softhca_firmware::mthca::{Event, EventKind, EventQueues, Ring, Signal, Translator};
 use softhca_roce::{Access, Fault, Memory};
 use softhca_wire::layout;
 use zerocopy::big_endian::{U32, U64};
@@ -17,7 +19,7 @@ const CQ_OVERRUN: u32 = 1;
 const CQ_ACCESS_VIOLATION: u32 = 2;
 
 layout! {
-    struct Eqe {
+    pub struct Eqe {
         _0x00: u8,
         kind: u8,
         _0x02: u8,
@@ -73,6 +75,30 @@ impl From<Event> for Eqe {
     }
 }
 
+impl fmt::Display for Eqe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let subject = self.subject.get();
+        match EventKind::try_from(self.kind) {
+            Ok(kind @ EventKind::CommandDone) => write!(
+                f,
+                "{kind} token:{subject:#x} status:{:#04x}",
+                self.detail.get()
+            ),
+            Ok(kind @ EventKind::PortChange) => write!(
+                f,
+                "{kind} {}",
+                if self.subtype == PORT_ACTIVE {
+                    "active"
+                } else {
+                    "down"
+                }
+            ),
+            Ok(kind) => write!(f, "{kind} {subject:#08x}"),
+            Err(_) => write!(f, "unknown type {:#04x}", self.kind),
+        }
+    }
+}
+
 /// Writes an EQE or CQE. Its last byte gives it to software, so that goes last.
 pub fn publish<T: IntoBytes + Immutable>(
     translator: Translator<'_>,
@@ -91,7 +117,7 @@ pub fn publish<T: IntoBytes + Immutable>(
 pub fn deliver(
     eqs: &mut EventQueues,
     translator: Translator<'_>,
-    interrupts: &mut Interrupts,
+    io: &mut Io<'_>,
     counters: &mut Counters,
 ) {
     while let Some(eqn) = eqs.next_touched() {
@@ -101,7 +127,16 @@ pub fn deliver(
         while eq.producer.wrapping_sub(eq.consumer) < eq.ring.entries()
             && let Some(event) = eq.waiting.pop_front()
         {
-            if publish(translator, &eq.ring, eq.producer, &Eqe::from(event)).is_ok() {
+            let eqe = Eqe::from(event);
+            let qpn = if let Event::Qp(qpn, _) = event {
+                Some(qpn)
+            } else {
+                None
+            };
+            io.journal.trace(Category::Cqes, qpn, || {
+                format!("EQ {}[{}] {eqe}", eqn.0, eq.producer)
+            });
+            if publish(translator, &eq.ring, eq.producer, &eqe).is_ok() {
                 eq.producer = eq.producer.wrapping_add(1);
                 counters.events += 1;
             } else {
@@ -111,8 +146,8 @@ pub fn deliver(
         if eq.producer != eq.consumer && std::mem::take(&mut eq.armed) {
             counters.interrupts += 1;
             match eq.signal {
-                Signal::Intx => interrupts.intx = true,
-                Signal::Vector(vector) => interrupts.raise(vector),
+                Signal::Intx => io.interrupts.intx = true,
+                Signal::Vector(vector) => io.interrupts.raise(vector),
             }
         }
     }

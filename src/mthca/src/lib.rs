@@ -6,21 +6,24 @@ mod counters;
 mod cq;
 mod doorbells;
 mod eq;
+mod faults;
+mod monitor;
 mod port;
 mod queues;
 mod registers;
 mod turns;
 mod wqe;
 
-use std::fmt;
 use std::time::Instant;
 
-use softhca_card::{Card, Io};
+use clap::{ArgMatches, FromArgMatches, Subcommand};
+use softhca_card::{Card, Category, Fault, Io, Strike, Traffic};
 use softhca_firmware::mthca::limits::{self, register};
-use softhca_firmware::mthca::{Firmware, Translator};
-use softhca_monitor::{Value, json};
+use softhca_firmware::mthca::{Event, Firmware, Translator};
+use softhca_monitor::{Outcome, Refusal, Value};
 use softhca_pci::{Bar, Identity, Msix};
-use softhca_wire::{Counter, Guid, Packet};
+use softhca_wire::mad::PortState;
+use softhca_wire::{Counter, Guid, Packet, Qpn};
 
 use self::command::CommandRegister;
 use self::counters::Counters;
@@ -29,8 +32,6 @@ use self::port::{Multicast, Tally};
 
 const REGISTERS_BAR: u8 = 0;
 const DOORBELLS_BAR: u8 = 2;
-/// The driver's mistakes that are logged. Later ones are only counted.
-const LOGGED_COMPLAINTS: u64 = 100;
 
 pub struct Mthca {
     guid: Guid,
@@ -40,6 +41,8 @@ pub struct Mthca {
     half_doorbells: Vec<HalfDoorbell>,
     multicast: Multicast,
     tally: Tally,
+    /// The error buffer shows a catastrophic error.
+    catastrophe: bool,
     counters: Counters,
     transport_counters: softhca_roce::Counters,
 }
@@ -54,23 +57,36 @@ impl Mthca {
             half_doorbells: Vec::new(),
             multicast: Multicast::default(),
             tally: Tally::default(),
+            catastrophe: false,
             counters: Counters::default(),
             transport_counters: softhca_roce::Counters::default(),
         }
     }
 
-    /// Explains on the host what the driver did wrong.
-    fn complain(&mut self, mistake: fmt::Arguments<'_>) {
-        self.counters.driver_mistakes += 1;
-        if self.counters.driver_mistakes <= LOGGED_COMPLAINTS {
-            log::warn!("{mistake}");
-        }
+    fn is_active(&self) -> bool {
+        self.firmware.port.agent.state() == PortState::Active
     }
 
-    fn report_port_change(&mut self) {
-        if let Some(event) = self.firmware.port.take_change() {
-            self.firmware.hca.eqs.post(event);
+    /// Runs something that may change the port's state, and tells the driver if it did.
+    fn watching_port<R>(
+        &mut self,
+        io: &mut Io<'_>,
+        work: impl FnOnce(&mut Self, &mut Io<'_>) -> R,
+    ) -> R {
+        let before = self.firmware.port.agent.state();
+        let result = work(self, io);
+        let after = self.firmware.port.agent.state();
+        if before != after {
+            io.journal.trace(Category::States, None, || {
+                format!("port {before:?} -> {after:?}")
+            });
         }
+        if (before == PortState::Active) != self.is_active() {
+            self.firmware.hca.eqs.post(Event::Port {
+                active: after == PortState::Active,
+            });
+        }
+        result
     }
 }
 
@@ -109,9 +125,10 @@ impl Card for Mthca {
     fn write(&mut self, io: &mut Io<'_>, bar: u8, offset: u64, data: &[u8]) {
         let (words, rest) = data.as_chunks();
         if !rest.is_empty() || !offset.is_multiple_of(4) {
-            return self.complain(format_args!(
-                "ignored a write at {offset:#x} of BAR {bar} that is not whole aligned words"
-            ));
+            return io.journal.violation(
+                format_args!("BAR{bar}+{offset:#x}"),
+                "registers and doorbells take whole, aligned words",
+            );
         }
         for (word, offset) in words
             .iter()
@@ -137,9 +154,8 @@ impl Card for Mthca {
         };
     }
 
-    fn link_changed(&mut self, _: &mut Io<'_>, up: bool) {
-        self.firmware.port.link_changed(up);
-        self.report_port_change();
+    fn link_changed(&mut self, io: &mut Io<'_>, up: bool) {
+        self.watching_port(io, |card, _| card.firmware.port.link_changed(up));
     }
 
     fn receive(&mut self, io: &mut Io<'_>, packet: Packet<'_>) {
@@ -161,7 +177,7 @@ impl Card for Mthca {
             icm,
             regions: &hca.regions,
         };
-        eq::deliver(&mut hca.eqs, translator, io.interrupts, &mut self.counters);
+        eq::deliver(&mut hca.eqs, translator, io, &mut self.counters);
         if hca.scheduler.has_ready() {
             Some(io.now)
         } else {
@@ -169,20 +185,43 @@ impl Card for Mthca {
         }
     }
 
-    fn info(&self) -> Value {
-        let (agent, hca) = (&self.firmware.port.agent, &self.firmware.hca);
-        json!({
-            "device": "Mellanox InfiniHost III Ex (15b3:6282)",
-            "guid": self.guid.to_string(),
-            "lid": agent.lid().to_string(),
-            "port_state": format!("{:?}", agent.state()),
-            "firmware": self.firmware.phase(),
-            "queue_pairs": hca.qps.table.len(),
-            "completion_queues": hca.cqs.len(),
-            "shared_receive_queues": hca.srqs.len(),
-            "event_queues": hca.eqs.table.len(),
-            "memory_regions": hca.regions.count(),
+    fn traffic(&self) -> Vec<Traffic> {
+        let qps = self.firmware.hca.qps.table.iter();
+        qps.map(|qp| Traffic {
+            qpn: qp.qpn,
+            remote: false,
+            sent: qp.sent,
+            received: qp.received,
         })
+        .collect()
+    }
+
+    fn register_name(&self, bar: u8, offset: u64) -> Option<String> {
+        if bar == REGISTERS_BAR {
+            registers::name(offset)
+        } else {
+            self.doorbell_name(offset)
+        }
+    }
+
+    fn check_fault(&self, fault: &Fault, qp: Option<Qpn>) -> Result<(), Refusal> {
+        self.validate_fault(fault, qp)
+    }
+
+    fn suffer(&mut self, _: &mut Io<'_>, strike: &Strike) {
+        self.suffer_fault(strike);
+    }
+
+    fn info(&self) -> Value {
+        self.summary()
+    }
+
+    fn declare_commands(&self, monitor: clap::Command) -> clap::Command {
+        monitor::Show::augment_subcommands(monitor)
+    }
+
+    fn run_command(&mut self, io: &mut Io<'_>, command: &ArgMatches) -> Outcome {
+        self.show(io, monitor::Show::from_arg_matches(command)?)
     }
 
     fn counters(&self) -> Vec<Counter> {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use softhca_roce::{Address, Port};
 use softhca_subnet::PortAgent;
 use softhca_wire::mad::PortState;
-use softhca_wire::{Envelope, GlobalRoute, Lid, Link, OwnedPacket, Pkey};
+use softhca_wire::{Envelope, GlobalRoute, Lid, Link, OwnedPacket, Pkey, Volume};
 
 /// The bits that tell a port's LIDs apart.
 pub fn path_mask(agent: &PortAgent) -> u8 {
@@ -151,8 +151,11 @@ impl Port for CardPort<'_> {
 
 impl Tally {
     /// Hands the counts to the agent, and returns how many packets the port's state kept in.
-    pub fn settle(&mut self, agent: &mut PortAgent) -> u64 {
-        self.sent.drain(..).for_each(|size| agent.count_sent(size));
+    pub fn settle(&mut self, agent: &mut PortAgent, qp: &mut Volume) -> u64 {
+        for size in self.sent.drain(..) {
+            agent.count_sent(size);
+            qp.count(size);
+        }
         if std::mem::take(&mut self.bad_pkey) {
             agent.count_bad_pkey();
         }

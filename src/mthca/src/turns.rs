@@ -2,19 +2,30 @@
 
 use std::time::{Duration, Instant};
 
-use softhca_card::Io;
+use softhca_card::{Category, Io, Journal};
 use softhca_firmware::mthca::{Firmware, Hca, Queue, Translator};
 use softhca_roce::{Context, Event, QueuePair, Queues, State};
 use softhca_wire::Qpn;
 
 use crate::Mthca;
 use crate::port::CardPort;
-use crate::queues::Rings;
+use crate::queues::{Rings, Stop};
 
 /// The turns in one poll. Each sends at most a few dozen packets.
 const TURNS_PER_POLL: usize = 16;
 /// No doorbell announces a receive, so a queue pair in error looks this often for more to flush.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Traces a change of state, if there was one. No state is RESET.
+#[inline]
+pub fn trace_state(journal: &Journal, qpn: Qpn, before: Option<State>, after: Option<State>) {
+    if before != after {
+        let name = |state: Option<State>| state.map_or("RESET", State::name);
+        journal.trace(Category::States, Some(qpn), || {
+            format!("QP {qpn} {} -> {}", name(before), name(after))
+        });
+    }
+}
 
 impl Mthca {
     /// Calls a queue pair's transport, if the queue pair exists.
@@ -46,10 +57,12 @@ impl Mthca {
             icm,
             regions,
         };
-        let receive_pd = match &qp.receive {
-            Queue::Shared(srqn) => srqs.get(*srqn).map(|srq| srq.queue.ring.pd),
-            Queue::Own(_) => None,
-        };
+        let receive_pd = qp
+            .srq()
+            .and_then(|srqn| srqs.get(srqn))
+            .map(|srq| srq.queue.ring.pd);
+        let before = qp.transport.state();
+        io.journal.work_for(Some(qpn));
         let (pd, agent) = (qp.send.ring.pd, &port.agent);
         let mut rings = Rings {
             qpn,
@@ -64,7 +77,9 @@ impl Mthca {
             translator,
             agent,
             completions: &mut self.counters.completions,
-            lost_completion: false,
+            journal: io.journal,
+            faults: io.faults,
+            stopped: None,
         };
         let mut context = Context {
             now: io.now,
@@ -75,12 +90,19 @@ impl Mthca {
             counters: &mut self.transport_counters,
         };
         let result = call(&mut qp.transport, &mut context);
-        if rings.lost_completion && qp.transport.state() != State::Error {
+        if let Some(stop) = rings
+            .stopped
+            .filter(|_| qp.transport.state() != State::Error)
+        {
             qp.transport.set_state(State::Error);
-            rings.report(Event::Fatal);
+            if stop == Stop::LostCompletion {
+                rings.report(Event::Fatal);
+            }
             scheduler.wake(qpn, &mut qp.ticket);
         }
-        self.counters.dropped_port_state += self.tally.settle(&mut port.agent);
+        trace_state(io.journal, qpn, Some(before), Some(qp.transport.state()));
+        io.journal.work_for(None);
+        self.counters.dropped_port_state += self.tally.settle(&mut port.agent, &mut qp.sent);
         Some(result)
     }
 

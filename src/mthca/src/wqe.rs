@@ -2,7 +2,7 @@
 
 use num_enum::{IntoPrimitive, TryFromPrimitive};
 use softhca_firmware::mthca::limits::{LOG_MAX_STRIDE, PORT};
-use softhca_firmware::mthca::{AddressVector, Domain, Ring, SendQueue, Shape};
+use softhca_firmware::mthca::{AddressVector, Batch, Domain, Ring, SendQueue, Shape};
 use softhca_roce::{
     Access, Destination, Location, Memory, Segment, Segments, SendRequest, Status, Verb, WorkId,
 };
@@ -187,9 +187,9 @@ pub struct SendDecoder<'a> {
 }
 
 impl SendDecoder<'_> {
-    /// Returns a WQE's request, and its successor's shape.
-    pub fn decode(&self, counter: u16, shape: Shape) -> (SendRequest, Shape) {
-        let at = self.queue.ring.entry(counter.into());
+    /// Takes the next request of a batch that is not empty.
+    pub fn next(&self, batch: &mut Batch) -> SendRequest {
+        let (at, shape) = (self.queue.ring.entry(batch.counter.into()), batch.shape);
         let size = usize::from(shape.size) * UNIT;
         let mut copy = [0; MAX_STRIDE];
         let copy = &mut copy[..size.clamp(UNIT, self.queue.ring.stride as usize)];
@@ -209,14 +209,17 @@ impl SendDecoder<'_> {
                 .verb(opcode, &head, &mut reader, &mut request)
                 .unwrap_or_else(Verb::Invalid);
         }
-        (
-            request,
-            Shape {
-                opcode: head.link.opcode(),
-                size: head.link.size(),
-                fenced: head.link.fenced(),
-            },
-        )
+        let shape = Shape {
+            opcode: head.link.opcode(),
+            size: head.link.size(),
+            fenced: head.link.fenced(),
+        };
+        *batch = Batch {
+            counter: batch.counter.wrapping_add(1),
+            shape,
+            count: batch.count - 1,
+        };
+        request
     }
 
     fn verb(

@@ -17,6 +17,11 @@ impl Interrupts {
         self.raised |= 1u64.checked_shl(vector.into()).unwrap_or(0);
     }
 
+    /// The vectors that wait to be delivered, one bit each.
+    pub fn raised(&self) -> u64 {
+        self.raised
+    }
+
     /// The vectors raised since the last call, one bit each.
     pub fn take_raised(&mut self) -> u64 {
         std::mem::take(&mut self.raised)

@@ -1,5 +1,6 @@
 //! The guest memory that a card can reach by DMA.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
@@ -32,6 +33,7 @@ struct Window {
 pub struct GuestMemory {
     windows: BTreeMap<u64, Window>,
     bus_master: bool,
+    failure: Cell<Option<DmaError>>,
 }
 
 impl GuestMemory {
@@ -44,6 +46,7 @@ impl GuestMemory {
         Ok(Self {
             windows: BTreeMap::from([(0, window)]),
             bus_master: true,
+            failure: Cell::default(),
         })
     }
 
@@ -136,10 +139,26 @@ impl GuestMemory {
     }
 
     #[inline]
+    fn noted_slice(
+        &self,
+        address: u64,
+        length: usize,
+        write: bool,
+    ) -> Result<VolatileSlice<'_>, DmaError> {
+        self.slice(address, length, write)
+            .inspect_err(|error| self.failure.set(Some(*error)))
+    }
+
+    /// The latest access that failed, if one has since the last call.
+    pub fn take_failure(&self) -> Option<DmaError> {
+        self.failure.take()
+    }
+
+    #[inline]
     pub fn read(&self, address: GuestAddress, data: &mut [u8]) -> Result<(), DmaError> {
         let mut done = 0;
         while done < data.len() {
-            let slice = self.slice(address.0 + done as u64, data.len() - done, false)?;
+            let slice = self.noted_slice(address.0 + done as u64, data.len() - done, false)?;
             done += slice.copy_to(&mut data[done..]);
         }
         Ok(())
@@ -149,7 +168,7 @@ impl GuestMemory {
     pub fn write(&self, address: GuestAddress, data: &[u8]) -> Result<(), DmaError> {
         let mut done = 0;
         while done < data.len() {
-            let slice = self.slice(address.0 + done as u64, data.len() - done, true)?;
+            let slice = self.noted_slice(address.0 + done as u64, data.len() - done, true)?;
             slice.copy_from(&data[done..]);
             done += slice.len();
         }
@@ -183,7 +202,7 @@ impl GuestMemory {
         address: GuestAddress,
         change: impl Fn(u64) -> u64,
     ) -> Result<u64, DmaError> {
-        let slice = self.slice(address.0, size_of::<u64>(), true)?;
+        let slice = self.noted_slice(address.0, size_of::<u64>(), true)?;
         let word = slice
             .get_atomic_ref::<AtomicU64>(0)
             .map_err(|_| DmaError::Misaligned(address.0))?;

@@ -9,6 +9,7 @@ mod congestion;
 mod context;
 mod counters;
 mod queue_pair;
+mod report;
 mod requester;
 mod responder;
 mod scheduler;
@@ -20,5 +21,6 @@ pub use attributes::{Access, Address, Attributes, GlobalAddress, Migration, Path
 pub use context::{Context, Fault, Memory, Port, Queues};
 pub use counters::Counters;
 pub use queue_pair::QueuePair;
+pub use report::{Hold, Progress, SegmentList};
 pub use scheduler::{Scheduler, Ticket, Turn, Wait};
 pub use work::*;

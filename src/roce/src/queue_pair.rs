@@ -5,7 +5,9 @@ use softhca_wire::{Bth, Envelope, Headers, Lid, Opcode, Operation, Psn, Qpn, Ser
 use crate::congestion::Pacer;
 use crate::requester::Requester;
 use crate::responder::Responder;
-use crate::{Attributes, Context, Event, Memory, Migration, Path, State, Wait};
+use crate::{
+    Attributes, Context, Event, Memory, Migration, Path, Progress, SendRequest, State, Wait,
+};
 
 /// The packets or flushed requests that one half of a queue pair gets in one turn.
 pub(crate) const TURN: u32 = 32;
@@ -133,6 +135,15 @@ impl QueuePair {
     /// The PSN of the next request to send.
     pub fn send_psn(&self) -> Psn {
         self.requester.next_psn()
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.requester.progress_report(&self.connection)
+    }
+
+    /// The requests that are fetched and not complete, each with its first PSN.
+    pub fn requests(&self) -> impl Iterator<Item = (&SendRequest, Psn)> {
+        self.requester.requests()
     }
 
     /// Sets the first PSN to send, before any request has run.

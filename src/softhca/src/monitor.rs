@@ -1,12 +1,11 @@
 //! `softhca monitor`: the client of a card's monitor socket.
 
 use std::env::home_dir;
-use std::io::stdout;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use softhca_monitor::{Client, ClientError, Format, prompt};
+use softhca_monitor::{Client, ClientError, Format, join, prompt};
 
 /// In the home folder.
 const HISTORY_FILE: &str = ".softhca_history";
@@ -42,7 +41,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let history = home_dir().map(|home| home.join(HISTORY_FILE));
         prompt(&client, history.as_deref())
     } else {
-        client.run(&args.command, &mut stdout()).map(|()| true)
+        client
+            .run_for_user(&join(&args.command)?, None)
+            .map(|()| true)
     };
     match outcome {
         Ok(true) => return Ok(ExitCode::SUCCESS),

@@ -3,6 +3,21 @@
 /// A counter's name and value.
 pub type Counter = (&'static str, u64);
 
+/// An amount of traffic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Volume {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+impl Volume {
+    #[inline]
+    pub fn count(&mut self, bytes: usize) {
+        self.packets += 1;
+        self.bytes += bytes as u64;
+    }
+}
+
 /// Declares a struct of `u64` counters whose `list` method names each one.
 #[macro_export]
 macro_rules! counters {

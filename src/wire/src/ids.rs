@@ -94,6 +94,20 @@ impl Qpn {
     }
 }
 
+/// Reads decimal, or hexadecimal after `0x`.
+impl std::str::FromStr for Qpn {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let value = parse_int::parse(&text.to_ascii_lowercase())
+            .ok()
+            .filter(|value| *value <= LOW_24_BITS);
+        value
+            .map(Self)
+            .ok_or("give a queue pair's 24-bit number, in decimal or in hexadecimal after 0x")
+    }
+}
+
 impl From<Qpn> for u32 {
     fn from(qpn: Qpn) -> u32 {
         qpn.0

@@ -11,7 +11,7 @@ mod opcode;
 mod packet;
 mod transport;
 
-pub use counters::Counter;
+pub use counters::{Counter, Volume};
 pub use describe::Described;
 pub use headers::*;
 pub use ids::*;

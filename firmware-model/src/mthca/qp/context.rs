@@ -1,5 +1,6 @@
 //! The mailbox of the queue pair commands, and its translation to and from the transport's terms.
 
+use std::fmt;
 use std::mem::offset_of;
 
 use bitflags::bitflags;
@@ -13,7 +14,7 @@ use crate::mthca::limits::{GIDS, PORT};
 
 bitflags! {
     /// The fields that a transition changes, beyond those that it always does.
-    #[derive(Clone, Copy, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Fields: u32 {
         const ALTERNATE_PATH = 1;
         const REMOTE_READ = 1 << 1;
@@ -299,5 +300,62 @@ impl QpMailbox {
             ..qp.context
         };
         mailbox
+    }
+}
+
+impl fmt::Display for QpMailbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (context, path) = (&self.context, self.context.path.path());
+        let (sizes, responder) = (context.sizes, context.responder);
+        write!(
+            f,
+            "{:?} service:{} pd:{} uar:{}",
+            Fields::from_bits_retain(self.fields.get()),
+            context.flags.service(),
+            context.pd,
+            context.uar
+        )?;
+        write!(
+            f,
+            " send_cq:{:#x} receive_cq:{:#x} srq:{:#x}",
+            context.send_cq.get(),
+            context.receive_cq.get(),
+            context.srq.number()
+        )?;
+        write!(
+            f,
+            " log_sends:{} log_receives:{} mtu:{}",
+            sizes.log_sends(),
+            sizes.log_receives(),
+            sizes.mtu()
+        )?;
+        write!(
+            f,
+            " remote_qpn:{} dlid:{} pkey_index:{} qkey:{:#x}",
+            context.remote_qpn.qpn(),
+            path.address.dlid,
+            path.pkey_index,
+            context.qkey.get()
+        )?;
+        write!(
+            f,
+            " send_psn:{} receive_psn:{}",
+            context.send_psn.psn(),
+            context.rnr_timer_and_receive_psn.psn()
+        )?;
+        write!(
+            f,
+            " timeout:{} retries:{} rnr_retries:{}",
+            path.ack_timeout,
+            context.requester.retries(),
+            path.rnr_retries
+        )?;
+        write!(
+            f,
+            " read:{} write:{} atomic:{}",
+            responder.read(),
+            responder.write(),
+            responder.atomic()
+        )
     }
 }

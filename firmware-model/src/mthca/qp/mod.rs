@@ -6,13 +6,14 @@ mod queues;
 
 use softhca_pci::GuestMemory;
 use softhca_roce::Ticket;
-use softhca_wire::Qpn;
+use softhca_wire::{Qpn, Volume};
 
 pub use self::context::AddressVector;
-use self::context::{QpContext, QpMailbox};
+use self::context::QpContext;
+pub(super) use self::context::QpMailbox;
 pub(super) use self::queues::wqe_stride;
 pub use self::queues::{Batch, Queue, ReceiveQueue, SendQueue, Shape};
-use super::{Command, Cqn, Refusal, Status, Table, Uar};
+use super::{Command, Cqn, Refusal, Srqn, Status, Table, Uar};
 
 /// A queue pair that is not in RESET.
 pub struct QueuePair {
@@ -27,6 +28,21 @@ pub struct QueuePair {
     pub receive: Queue,
     pub send_cq: Cqn,
     pub receive_cq: Cqn,
+    pub sent: Volume,
+    pub received: Volume,
+}
+
+impl QueuePair {
+    pub fn srq(&self) -> Option<Srqn> {
+        match self.receive {
+            Queue::Shared(srqn) => Some(srqn),
+            Queue::Own(_) => None,
+        }
+    }
+
+    fn uses(&self) -> ([Cqn; 2], Option<Srqn>) {
+        ([self.send_cq, self.receive_cq], self.srq())
+    }
 }
 
 #[derive(Default)]
@@ -71,7 +87,7 @@ impl QueuePairs {
     }
 
     /// QP0 or QP1, if the queue pair is one of them.
-    fn special_role(&self, qpn: Qpn) -> Option<Qpn> {
+    pub fn special_role(&self, qpn: Qpn) -> Option<Qpn> {
         self.special
             .iter()
             .position(|special| *special == Some(qpn))

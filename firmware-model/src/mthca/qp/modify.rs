@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use softhca_pci::GuestMemory;
 use softhca_roce::{Access, Attributes, Location, Migration, Path, State, Ticket};
-use softhca_wire::{MemoryKey, Mtu, Qkey, Qpn, Service};
+use softhca_wire::{MemoryKey, Mtu, Qkey, Qpn, Service, Volume};
 use zerocopy::big_endian::U32;
 
 use super::context::{Fields, QpContext, QpMailbox};
@@ -196,11 +196,25 @@ impl Hca {
             uar,
             transport,
             ticket: Ticket::default(),
+            sent: Volume::default(),
+            received: Volume::default(),
             send,
             receive,
             send_cq,
             receive_cq,
         })
+    }
+
+    fn count_uses(&mut self, (cqs, srq): ([Cqn; 2], Option<Srqn>), change: i32) {
+        for cqn in cqs {
+            self.cqs
+                .get_mut(cqn)
+                .into_iter()
+                .for_each(|cq| cq.users = cq.users.saturating_add_signed(change));
+        }
+        if let Some(srq) = srq.and_then(|srqn| self.srqs.get_mut(srqn)) {
+            srq.users = srq.users.saturating_add_signed(change);
+        }
     }
 
     /// Any transition but the one to RESET. A refused one changes nothing.
@@ -214,10 +228,13 @@ impl Hca {
         let (qpn, mailbox): (_, QpMailbox) = (named_qpn(command)?, command.mailbox(memory)?);
         let context = &mailbox.context;
         let from = self.qps.table.get(qpn).map(|qp| qp.transport.state());
-        let (state, required) = transition(opcode, command, from).ok_or(
-            Status::BadQpState
+        let (state, required) = transition(opcode, command, from).ok_or(match from {
+            Some(State::Error | State::SendError) => {
+                Status::BadQpState.routinely("the queue pair has failed")
+            }
+            _ => Status::BadQpState
                 .because("the queue pair is not in the state that this transition leaves"),
-        )?;
+        })?;
         let fields = required | Fields::from_bits_truncate(mailbox.fields.get());
         if from.is_none() {
             let mut qp = self.build_qp(
@@ -230,7 +247,9 @@ impl Hca {
                 context,
             )?;
             apply(qp.transport.attributes_mut(), context, fields)?;
+            let uses = qp.uses();
             self.qps.table.insert(icm, qpn, qp)?;
+            self.count_uses(uses, 1);
         }
 
         let qp = self.qps.table.named(qpn)?;
@@ -265,6 +284,7 @@ impl Hca {
         let qp = self.qps.table.remove(qpn).ok();
         if let Some(qp) = &qp {
             self.scheduler.forget(qpn, &qp.ticket);
+            self.count_uses(qp.uses(), -1);
         }
         command.reply_if_wanted(memory, &QpMailbox::describing(qp.as_ref()))
     }

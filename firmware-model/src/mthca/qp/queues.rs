@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use softhca_pci::GuestMemory;
+use softhca_roce::Fault;
 
 use crate::mthca::limits::LOG_MAX_STRIDE;
 use crate::mthca::{Icm, Record, Refusal, Ring, Srqn, Status};
@@ -65,20 +66,25 @@ impl ReceiveQueue {
     }
 
     /// The WQEs that are posted and not consumed, by the record now.
-    pub fn available(&mut self, memory: &GuestMemory, icm: &Icm) -> u16 {
-        self.posted = icm
-            .read_record(memory, self.record)
-            .map_or(self.posted, |counter| counter as u16);
-        self.posted.wrapping_sub(self.consumed)
+    pub fn available(&self, memory: &GuestMemory, icm: &Icm) -> u16 {
+        icm.read_record(memory, self.record)
+            .map_or(self.posted, |counter| counter as u16)
+            .wrapping_sub(self.consumed)
     }
 
-    /// Takes a WQE, if one is posted, and returns its counter.
-    pub fn consume(&mut self, memory: &GuestMemory, icm: &Icm) -> Option<u16> {
+    /// Takes a WQE, if one is posted, and returns its counter. Fails if the record claims more than fit.
+    pub fn consume(&mut self, memory: &GuestMemory, icm: &Icm) -> Result<Option<u16>, Fault> {
         let counter = self.consumed;
-        (self.posted != counter || self.available(memory, icm) > 0).then(|| {
-            self.consumed = counter.wrapping_add(1);
-            counter
-        })
+        if self.posted == counter {
+            let available = self.available(memory, icm);
+            if u32::from(available) > self.ring.entries() {
+                return Err(Fault);
+            }
+            self.posted = counter.wrapping_add(available);
+        }
+        let posted = self.posted != counter;
+        self.consumed = counter.wrapping_add(posted.into());
+        Ok(posted.then_some(counter))
     }
 }
 

@@ -72,6 +72,11 @@ impl Batch {
         self.count += 1;
     }
 
+    /// Flips a bit in the middle of the latest datagram, whose body had `length` bytes.
+    pub fn spoil_last(&mut self, length: usize) {
+        self.buffer[self.used - icrc::SIZE - length / 2] ^= 1;
+    }
+
     /// Empties the batch, and returns its bytes and the size of each datagram.
     pub fn take(&mut self) -> Option<(&[u8], usize)> {
         let used = std::mem::take(&mut self.used);

@@ -110,6 +110,12 @@ impl Udp {
         }
     }
 
+    /// Queues the reserved body with a wrong CRC.
+    pub fn commit_corrupted(&mut self) {
+        self.batch.seal(self.reserved);
+        self.batch.spoil_last(self.reserved);
+    }
+
     fn send_control(&mut self, peer: Ipv4Addr, control: Control) {
         let body = control.body();
         let body = body.as_bytes();

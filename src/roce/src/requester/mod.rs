@@ -13,7 +13,8 @@ use softhca_wire::{Psn, Service};
 use self::recovery::Recovery;
 use crate::queue_pair::{Connection, TURN};
 use crate::{
-    Access, Context, Event, MAX_MESSAGE, SendRequest, State, Status, Verb, Wait, segments,
+    Access, Context, Event, Hold, MAX_MESSAGE, Progress, SendRequest, State, Status, Verb, Wait,
+    segments,
 };
 
 /// The size of an atomic's operand.
@@ -202,32 +203,73 @@ impl Requester {
             }
             return Some(1);
         }
-        let allowed = self.allowance(connection, work);
-        (allowed > 0).then(|| self.send_burst(connection, cx, wait, allowed))?
+        let allowed = self.allowance(connection, work).ok()?;
+        self.send_burst(connection, cx, wait, allowed)
     }
 
-    /// How many packets of a work the window, the fence, the read depth and the peer's credits allow now.
-    fn allowance(&self, connection: &Connection, work: &Work) -> u64 {
+    /// How many packets of a work may go now, or what holds it back.
+    fn allowance(&self, connection: &Connection, work: &Work) -> Result<u64, Hold> {
         if !connection.is_reliable() {
-            return u64::MAX;
+            return Ok(u64::MAX);
         }
         let verb = &work.request.verb;
         let outstanding = self.next - self.unacknowledged;
-        let held = (work.request.fenced && self.fetches > 0)
-            || (verb.fetches() && self.fetches >= connection.attributes.initiator_depth.max(1))
-            || (outstanding > 0 && work.end - self.unacknowledged > Psn::HALF.into());
-        if held {
-            return 0;
-        }
-        // Without a credit, one packet probes for a receive, and the rest wait for its answer.
+        let window = self.recovery.window.packets();
         let accepted = self.unacknowledged > work.first;
-        if verb.needs_receive()
+        if work.request.fenced && self.fetches > 0 {
+            Err(Hold::Fence)
+        } else if verb.fetches() && self.fetches >= connection.attributes.initiator_depth.max(1) {
+            Err(Hold::ReadDepth)
+        } else if outstanding >= window
+            || (outstanding > 0 && work.end - self.unacknowledged > Psn::HALF.into())
+        {
+            Err(Hold::Window)
+        } else if verb.needs_receive()
             && !accepted
             && self.credits.is_some_and(|credits| self.receives >= credits)
         {
-            return (outstanding == 0).into();
+            // Without a credit, one packet probes for a receive, and the rest wait for its answer.
+            if outstanding == 0 {
+                Ok(1)
+            } else {
+                Err(Hold::Credits)
+            }
+        } else {
+            Ok(window - outstanding)
         }
-        self.recovery.window.packets().saturating_sub(outstanding)
+    }
+
+    /// What the send queue is waiting for, as far as the requester knows.
+    fn hold(&self, connection: &Connection) -> Option<Hold> {
+        if self.recovery.is_paused() {
+            return Some(Hold::ReceiverNotReady);
+        }
+        match self.works.get(self.cursor) {
+            Some(work) if work.failure.is_none() && work.first < work.end => {
+                Some(self.allowance(connection, work).err().unwrap_or(Hold::Link))
+            }
+            _ => (self.cursor > 0).then_some(Hold::Answer),
+        }
+    }
+
+    pub fn progress_report(&self, connection: &Connection) -> Progress {
+        Progress {
+            next_psn: self.psn(self.next),
+            unacknowledged_psn: self.psn(self.unacknowledged),
+            in_progress: self.works.len(),
+            window: self.recovery.window.packets(),
+            credits: self.credits,
+            timer: self.recovery.deadline(),
+            retries_used: self.recovery.retries,
+            rnr_retries_used: self.recovery.rnr_retries,
+            hold: self.hold(connection),
+        }
+    }
+
+    pub fn requests(&self) -> impl Iterator<Item = (&SendRequest, Psn)> {
+        self.works
+            .iter()
+            .map(|work| (&work.request, self.psn(work.first)))
     }
 
     /// Completes requests as flushed, and returns whether more may be left.

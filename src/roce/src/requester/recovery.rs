@@ -24,8 +24,8 @@ enum Timer {
 pub(super) struct Recovery {
     pub window: Window,
     timer: Timer,
-    retries: u8,
-    rnr_retries: u8,
+    pub retries: u8,
+    pub rnr_retries: u8,
     /// A gap has had its retry. More signs of it are still on their way, and mean nothing new.
     gap_retried: bool,
 }

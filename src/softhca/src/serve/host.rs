@@ -5,11 +5,18 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use softhca_card::{Card, Io};
+use softhca_card::{Card, Category, Fault, Faults, Io, Journal, Occasion};
 use softhca_fabric::uplink::UplinkEvent;
 use softhca_fabric::{Datagram, Loopback, Port};
+use softhca_monitor::Refusal;
 use softhca_pci::{Device, Endpoint};
+use softhca_wire::{Packet, Qpn};
 use vmm_sys_util::timerfd::TimerFd;
+
+use super::capture::Direction;
+use super::tap::Tap;
+use super::trace::Tracer;
+use super::watchdog::Watchdog;
 
 /// The most events from the switch that one step takes.
 const UPLINK_BUDGET: usize = 256;
@@ -19,43 +26,69 @@ const LOOPBACK_ROUNDS: usize = 2;
 pub struct Host {
     card: Box<dyn Card>,
     endpoint: Endpoint,
-    port: Port,
+    pub tap: Tap,
+    pub journal: Journal,
+    pub faults: Faults,
+    pub tracer: Tracer,
+    pub watchdog: Watchdog,
     looped: Loopback,
     timer: TimerFd,
     /// When the timer fires. It is moved only to an earlier time, which saves a system call a step.
     alarm: Option<Instant>,
     now: Instant,
+    traced_intx: bool,
 }
 
 impl Host {
     /// Calls the card within the current step.
+    #[inline]
     pub fn call<R>(&mut self, work: impl FnOnce(&mut dyn Card, &mut Io<'_>) -> R) -> R {
-        let Endpoint {
-            memory, interrupts, ..
-        } = &mut self.endpoint;
+        let Self {
+            endpoint: Endpoint {
+                memory, interrupts, ..
+            },
+            journal,
+            faults,
+            now,
+            ..
+        } = self;
+        let link = &mut self.tap.link(journal, faults, *now);
         work(
             self.card.as_mut(),
             &mut Io {
-                now: self.now,
+                now: *now,
                 memory,
                 interrupts,
-                link: &mut self.port,
+                link,
+                journal,
+                faults,
             },
         )
     }
 
+    /// Calls the card on the user's behalf, so that a DMA that fails is not held against the driver.
+    pub fn inspect<R>(&mut self, work: impl FnOnce(&mut dyn Card, &mut Io<'_>) -> R) -> R {
+        let result = self.call(work);
+        self.endpoint.memory.take_failure();
+        result
+    }
+
     pub fn port(&self) -> &Port {
-        &self.port
+        &self.tap.port
+    }
+
+    #[inline]
+    fn deliver(&mut self, packet: Packet<'_>) {
+        self.tap.observe(&self.journal, Direction::In, packet);
+        self.call(|card, io| card.receive(io, packet));
     }
 
     /// Hands the card what the switch has sent. Returns whether more may be waiting.
     pub fn hear_switch(&mut self) -> bool {
         for _ in 0..UPLINK_BUDGET {
-            match self.port.next_event() {
-                Some(UplinkEvent::Packet(packet)) => {
-                    self.call(|card, io| card.receive(io, packet.as_packet()))
-                }
-                Some(UplinkEvent::Link(up)) => self.call(|card, io| card.link_changed(io, up)),
+            match self.tap.port.next_event() {
+                Some(UplinkEvent::Packet(packet)) => self.deliver(packet.as_packet()),
+                Some(UplinkEvent::Link(up)) => self.link_changed(up),
                 Some(UplinkEvent::Directory) => {}
                 None => return false,
             }
@@ -63,16 +96,111 @@ impl Host {
         true
     }
 
+    fn link_changed(&mut self, up: bool) {
+        self.journal.trace(Category::States, None, || {
+            format!("link {}", if up { "up" } else { "down" })
+        });
+        self.call(|card, io| card.link_changed(io, up));
+    }
+
+    /// Refuses a fault that cannot happen to this card.
+    pub fn check_fault(&self, fault: &Fault, qp: Option<Qpn>) -> Result<(), Refusal> {
+        use Fault::*;
+        let vectors = self.card.identity().msix.vectors;
+        match fault {
+            SpuriousInterrupt { vector } if *vector >= vectors => Err(Refusal(format!(
+                "the card's vectors are 0 to {}",
+                vectors - 1
+            ))),
+            Loss
+            | Delay { .. }
+            | Duplicate
+            | Reorder
+            | Corrupt
+            | LinkDown
+            | LinkUp
+            | LostInterrupt
+            | SpuriousInterrupt { .. } => Ok(()),
+            _ => self.card.check_fault(fault, qp),
+        }
+    }
+
+    /// Brings on the spontaneous faults that are due, and returns whether there were any.
+    fn suffer_faults(&mut self) -> bool {
+        let due = self.faults.take_due();
+        for strike in &due {
+            self.journal.trace(Category::States, strike.qp, || {
+                format!("fault: {:?}", strike.fault)
+            });
+            match strike.fault {
+                Fault::LinkDown | Fault::LinkUp => {
+                    self.tap.set_plugged(strike.fault == Fault::LinkUp);
+                    self.hear_switch();
+                }
+                Fault::SpuriousInterrupt { vector } => self.endpoint.interrupts.raise(vector),
+                _ => self.call(|card, io| card.suffer(io, strike)),
+            }
+        }
+        !due.is_empty()
+    }
+
+    fn deliver_interrupts(&mut self) -> Option<Instant> {
+        let interrupts = &mut self.endpoint.interrupts;
+        let raised = interrupts.raised();
+        if raised != 0 {
+            let lost = self
+                .faults
+                .strike(Occasion::Interrupt, [None; 2], |_| true)
+                .is_some();
+            if lost {
+                interrupts.take_raised();
+            }
+            self.journal.trace(Category::Interrupts, None, || {
+                let vectors: Vec<_> = (0..u64::BITS)
+                    .filter(|vector| raised >> vector & 1 != 0)
+                    .collect();
+                format!(
+                    "MSI-X vectors {vectors:?}{}",
+                    if lost { ", lost to a fault" } else { "" }
+                )
+            });
+        }
+        if std::mem::replace(&mut self.traced_intx, interrupts.intx) != interrupts.intx {
+            self.journal.trace(Category::Interrupts, None, || {
+                format!(
+                    "INTx {}",
+                    if interrupts.intx {
+                        "asserted"
+                    } else {
+                        "cleared"
+                    }
+                )
+            });
+        }
+        self.endpoint.deliver_interrupts(self.now)
+    }
+
+    fn trace_access(&self, verb: &str, bar: u8, offset: u64, data: &[u8]) {
+        self.journal.trace(Category::Registers, None, || {
+            let name = self.card.register_name(bar, offset).unwrap_or_default();
+            let bytes: Vec<_> = data.iter().map(|byte| format!("{byte:02x}")).collect();
+            format!(
+                "{verb:5} BAR{bar}+{offset:#08x} {name:24} {}",
+                bytes.join(" ")
+            )
+        });
+    }
+
     pub fn hear_peers<'a>(&mut self, datagrams: impl Iterator<Item = Datagram<'a>>) {
         let mut checked_directory = false;
         for datagram in datagrams {
             // A new port's first packet can overtake the switch's word of it.
-            if !checked_directory && !self.port.knows_sender(&datagram) {
+            if !checked_directory && !self.port().knows_sender(&datagram) {
                 checked_directory = true;
                 self.hear_switch();
             }
-            if let Some(packet) = self.port.admit(datagram) {
-                self.call(|card, io| card.receive(io, packet));
+            if let Some(packet) = self.tap.port.admit(datagram) {
+                self.deliver(packet);
             }
         }
     }
@@ -87,23 +215,36 @@ impl Host {
     fn finish_step(&mut self) -> Option<Instant> {
         let mut card_due = self.call(|card, io| card.poll(io));
         for _ in 0..LOOPBACK_ROUNDS {
-            self.port.swap_loopback(&mut self.looped);
+            self.tap.port.swap_loopback(&mut self.looped);
             if self.looped.is_empty() {
                 break;
             }
             let mut looped = std::mem::take(&mut self.looped);
-            card_due = self.call(|card, io| {
-                looped.drain().for_each(|packet| card.receive(io, packet));
-                card.poll(io)
-            });
+            looped.drain().for_each(|packet| self.deliver(packet));
             self.looped = looped;
+            card_due = self.call(|card, io| card.poll(io));
         }
-        let interrupt_due = self.endpoint.deliver_interrupts(self.now);
-        let port_due = self.port.flush(self.now, !self.card.is_backlogged());
-        [card_due, interrupt_due, port_due]
-            .into_iter()
-            .flatten()
-            .min()
+        let fault_due = self.suffer_faults().then_some(self.now);
+        let interrupt_due = self.deliver_interrupts();
+        let held_due = self.tap.release(self.now);
+        let port_due = self.tap.port.flush(self.now, !self.card.is_backlogged());
+        let review_due = self.watchdog.review(
+            &mut self.journal,
+            self.endpoint.memory.take_failure(),
+            self.now,
+        );
+        self.tracer.publish(&mut self.journal, self.now);
+        [
+            card_due,
+            fault_due,
+            interrupt_due,
+            held_due,
+            port_due,
+            review_due,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn wake_at(&mut self, due: Instant) {
@@ -130,7 +271,12 @@ impl SharedHost {
         let host = Host {
             card,
             endpoint,
-            port,
+            tap: Tap::new(port),
+            journal: Journal::default(),
+            faults: Faults::default(),
+            tracer: Tracer::new(Instant::now()),
+            watchdog: Watchdog::default(),
+            traced_intx: false,
             looped: Loopback::default(),
             timer,
             alarm: None,
@@ -183,14 +329,25 @@ impl Device for SharedHost {
     }
 
     fn read(&mut self, bar: u8, offset: u64, data: &mut [u8]) {
-        self.step(|host| host.call(|card, io| card.read(io, bar, offset, data)));
+        self.step(|host| {
+            host.call(|card, io| card.read(io, bar, offset, data));
+            host.trace_access("read", bar, offset, data);
+        });
     }
 
     fn write(&mut self, bar: u8, offset: u64, data: &[u8]) {
-        self.step(|host| host.call(|card, io| card.write(io, bar, offset, data)));
+        self.step(|host| {
+            host.trace_access("write", bar, offset, data);
+            host.call(|card, io| card.write(io, bar, offset, data));
+        });
     }
 
     fn reset(&mut self) {
-        self.step(|host| host.call(|card, io| card.reset(io)));
+        self.step(|host| {
+            host.journal
+                .trace(Category::States, None, || "PCI reset".into());
+            host.watchdog.card_was_reset();
+            host.call(|card, io| card.reset(io));
+        });
     }
 }

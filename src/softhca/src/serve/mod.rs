@@ -1,9 +1,15 @@
 //! `softhca serve`: one card, for a QEMU that someone else starts.
 
+mod capture;
+mod fault;
 mod host;
 mod listener;
 mod monitor;
 mod network;
+mod tap;
+mod top;
+mod trace;
+mod watchdog;
 
 use std::net::Ipv4Addr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,9 +20,10 @@ use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use softhca_card::Card;
+use softhca_card::{Card, Category};
 use softhca_fabric::{Inbox, Port, Socket};
 use softhca_lab::attach;
+use softhca_monitor::{Answer, Format};
 use softhca_pci::Server;
 use softhca_wire::Guid;
 
@@ -24,6 +31,7 @@ use self::host::SharedHost;
 use self::listener::SocketFile;
 use crate::subnet::SubnetArgs;
 
+const DRIVER_WORK: &str = "Driver development";
 /// The guest RAM in the printed arguments.
 const SUGGESTED_MEMORY_MIB: u32 = 1024;
 
@@ -61,6 +69,15 @@ pub struct Args {
     address: Option<Ipv4Addr>,
     #[command(flatten)]
     subnet: SubnetArgs,
+    /// Exit at the driver's first violation
+    #[arg(long, help_heading = DRIVER_WORK)]
+    strict: bool,
+    /// Trace to standard error from the start [default: everything but registers]
+    #[arg(long, value_name = "CATEGORIES", value_delimiter = ',', num_args = 0..=1, ignore_case = true, help_heading = DRIVER_WORK)]
+    trace: Option<Vec<Category>>,
+    /// Arm a fault, written as for the monitor: --fault 'loss --rate 1%'; may be repeated
+    #[arg(long, help_heading = DRIVER_WORK)]
+    fault: Vec<String>,
 }
 
 /// Starts a thread whose end, for whatever reason, ends the command.
@@ -103,6 +120,23 @@ pub fn run(args: Args) -> Result<()> {
     let host = SharedHost::new(card, port)?;
 
     let (ended, first_end) = channel();
+    for words in &args.fault {
+        let request = fault::Request::from_words(words)?;
+        host.step(|host| request.run(host))
+            .with_context(|| format!("cannot arm --fault {words:?}"))?;
+    }
+    host.step(|host| host.watchdog.fatal = args.strict.then(|| ended.clone()));
+    if let Some(categories) = args.trace {
+        let selection = trace::Selection {
+            categories,
+            ..Default::default()
+        };
+        let trace =
+            Answer::stream(host.step(|host| host.tracer.subscribe(&mut host.journal, selection)));
+        spawn("trace", &ended, move || {
+            Ok(trace.write(Format::Text, &mut std::io::stderr())?)
+        })?;
+    }
     spawn("signals", &ended, move || {
         signals.forever().next();
         Ok(())
@@ -129,5 +163,11 @@ pub fn run(args: Args) -> Result<()> {
         args.subnet.name
     );
     println!("{}", attach::for_shell(&attachment));
-    first_end.recv()?
+    let outcome = first_end.recv()?;
+    if outcome.is_ok()
+        && let Some(capture) = host.step(|host| host.tap.capture.take())
+    {
+        capture.finish()?;
+    }
+    outcome
 }
