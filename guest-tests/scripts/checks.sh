@@ -47,10 +47,20 @@ slow_host='hrtimer: interrupt took|clocksource|sched: |workqueue: .* hogged|tsc:
 slow_host+='|NOP command failed to generate interrupt|Trying again with MSI-X disabled'
 slow_host+='|bandwidth to PIO buffers is only'
 
+# ib_qib's own: it copies unaligned data past the declared end of a header, within the allocation.
+driver_fault='field-spanning write .* at drivers/infiniband/hw/qib/qib_verbs.c'
+
 # Fails if the kernel has warned since the driver first spoke, of anything but the pattern $1.
+# A backtrace counts as one warning.
 log_is_clean() {
-    dmesg --raw | awk -v allowed="$slow_host${1:+|$1}" '
+    dmesg --raw | awk -v allowed="$slow_host|$driver_fault${1:+|$1}" '
         /ib_mthca|ib_qib/ { loaded = 1 }
-        loaded && /^<[0-4]>/ && $0 !~ allowed { print; warned = 1 }
-        END { exit warned || !loaded }'
+        !loaded || !/^<[0-4]>/ { next }
+        { warning = warning $0 "\n" }
+        /\[ cut here \]/ { tracing = 1 }
+        /\[ end trace / { tracing = 0 }
+        tracing { next }
+        warning !~ allowed { printf "%s", warning; warned = 1 }
+        { warning = "" }
+        END { printf "%s", warning; exit warned || tracing || !loaded }'
 }

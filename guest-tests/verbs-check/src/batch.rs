@@ -6,15 +6,13 @@ use std::ops::{Bound, Range, RangeBounds};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::allowances::{accommodate, excess};
 use crate::connection::{Connection, QKEY, Queue, same};
-use crate::message::{Fate, GRH_BYTES, Message};
+use crate::message::{GRH_BYTES, Message};
 use crate::plan::{self, Planned, Span};
 use crate::quirks::Quirk;
-use crate::session::{End, LARGEST_MESSAGE, Session, Side};
+use crate::session::{End, Session, Side};
 use crate::verbs::*;
-
-/// The most bytes that we have in flight on UC and UD, where overrunning a buffer loses them.
-const UNRELIABLE_BURST: usize = 96 << 10;
 
 /// A planned message as the cards are told of it. Error cases spoil these members.
 pub struct Transfer {
@@ -69,15 +67,6 @@ impl Transfer {
     }
 }
 
-/// The bytes that the receiving driver wrongly adds to `message`.
-fn excess(session: &Session, transport: Transport, message: &Message) -> usize {
-    let affected = transport == Transport::Ud
-        && message.operation.has_immediate()
-        && session.has_quirk(message.from.other(), Quirk::CountsDatagramImmediate)
-        && !session.bypasses_transport();
-    if affected { size_of::<u32>() } else { 0 }
-}
-
 /// Messages that are in memory together.
 pub struct Batch<'a> {
     pub session: &'a mut Session,
@@ -96,15 +85,7 @@ impl<'a> Batch<'a> {
     ) -> Self {
         let transport = connection.setup.transport;
         for message in &mut messages {
-            let excess = excess(session, transport, message);
-            if excess > 0 {
-                let fitting = vec![GRH_BYTES + message.length()];
-                *message
-                    .receive
-                    .get_or_insert(fitting)
-                    .last_mut()
-                    .expect("a header's room") += excess;
-            }
+            accommodate(session, transport, message);
         }
         let plans = plan::place(&mut session.rng, messages, transport, &mut session.expected);
         session.memory.load(&session.expected[session.side]);
@@ -204,10 +185,22 @@ impl<'a> Batch<'a> {
 
     /// The next completion on the message's queue must be its own, with this status.
     fn take(&self, queue: Queue, index: usize, status: Status) -> Result<Completion> {
-        let completion = self.session.wait_for(
-            || format!("a completion with {status:?}"),
-            || self.connection.poll(self.lane(index), queue),
-        )?;
+        let next = || {
+            self.session.wait_for(
+                || format!("a completion with {status:?}"),
+                || self.connection.poll(self.lane(index), queue),
+            )
+        };
+        let mut completion = next()?;
+        if (queue, index, completion.status()) == (Queue::Receive, 0, Status::Flushed)
+            && completion.id != self.transfers[index].id
+            && self.connection.setup.transport == Transport::Uc
+            && self
+                .session
+                .has_wire_quirk(self.session.side, Quirk::LastUcReceiveFlushedAgain)
+        {
+            completion = next()?;
+        }
         if completion.id != self.transfers[index].id {
             let owner = self
                 .transfers
@@ -418,71 +411,6 @@ impl<'a> Batch<'a> {
                 format!("{place} the buffer {span:?} of {}", self.describe(index))
             }
             None => "a guard byte".into(),
-        }
-    }
-}
-
-/// Delivers and checks `messages`, in as many batches as the queues and the memory require.
-pub fn transfer(
-    session: &mut Session,
-    connection: &Connection,
-    messages: impl IntoIterator<Item = Message>,
-) -> Result<()> {
-    let setup = &connection.setup;
-    let budget = if setup.transport == Transport::Rc {
-        LARGEST_MESSAGE / 8
-    } else {
-        UNRELIABLE_BURST
-    };
-    // Small packets cost a buffer far more than their length.
-    let cost = |message: &Message| {
-        message.length().div_ceil(setup.mtu.bytes()).max(1) * setup.mtu.bytes().max(1024)
-    };
-    let mut messages = messages.into_iter().peekable();
-    while let Some(first) = messages.next() {
-        let mut spent = cost(&first);
-        let mut batch = vec![first];
-        // UC keeps room for the messages that `conclude` may add.
-        let room = setup.depth
-            - if setup.transport == Transport::Uc {
-                setup.lanes
-            } else {
-                0
-            };
-        while let Some(next) =
-            messages.next_if(|next| batch.len() < room && spent + cost(next) <= budget)
-        {
-            spent += cost(&next);
-            batch.push(next);
-        }
-        conclude(&mut batch, setup.transport);
-        Batch::stage(session, connection, batch).run()?;
-    }
-    Ok(())
-}
-
-/// Makes sure that both ends learn when each lane's last message has arrived.
-fn conclude(batch: &mut Vec<Message>, transport: Transport) {
-    let mut seen = Vec::new();
-    for index in (0..batch.len()).rev() {
-        let Message {
-            from,
-            lane,
-            operation,
-            fate,
-            ..
-        } = batch[index];
-        if !seen.contains(&(from, lane)) {
-            seen.push((from, lane));
-            batch[index].flags |= SendFlags::SIGNALLED;
-            if transport != Transport::Rc && !(operation.takes_receive() && fate == Fate::Delivered)
-            {
-                batch.push(Message {
-                    from,
-                    lane,
-                    ..Message::new(Operation::Send, 0)
-                });
-            }
         }
     }
 }

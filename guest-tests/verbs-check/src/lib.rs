@@ -4,6 +4,7 @@
 //! The stock tools verify no payload, which is why this exists. It runs in the guest, on the
 //! guest's own libibverbs.
 
+mod allowances;
 mod batch;
 mod cases;
 mod connection;
@@ -12,6 +13,7 @@ mod message;
 mod plan;
 mod quirks;
 mod session;
+mod stream;
 mod verbs;
 
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -19,6 +19,14 @@ pub enum Quirk {
     /// A datagram's immediate data counts as payload, so four bytes too many are written and
     /// reported (`qib_ud_rcv`).
     CountsDatagramImmediate,
+    /// If UC's last send did not fill its receive, resetting the queue pair releases the region
+    /// a second time, which corrupts the kernel's count of its users (`qib_uc_rcv`).
+    UnfilledUcReceiveReleasedTwice,
+    /// UC's last receive is flushed although it has completed (`qib_uc_rcv`).
+    LastUcReceiveFlushedAgain,
+    /// A responder that refuses a request fails first, and then may not send its NAK
+    /// (`qib_rc_rcv`, `qib_send_rc_ack`).
+    NoFatalNaks,
     /// A misaligned atomic is refused when posted (the provider's `validate_send_wr`).
     ChecksAlignmentWhenPosting,
     /// A local error in sending flushes the whole queue, with the request at fault and those
@@ -67,7 +75,12 @@ impl Driver {
             NoResponderErrorEvents | VagueReceiveErrors | LateReceivesStay | ResumesAtNextPost => {
                 self != Self::Other
             }
-            ChecksKeysWhenPosting | CountsDatagramImmediate | NoDrainedEvent => self == Self::Qib,
+            ChecksKeysWhenPosting
+            | UnfilledUcReceiveReleasedTwice
+            | LastUcReceiveFlushedAgain
+            | NoFatalNaks
+            | CountsDatagramImmediate
+            | NoDrainedEvent => self == Self::Qib,
             ChecksAlignmentWhenPosting
             | LocalErrorFlushesAll
             | UnpacedReads

@@ -160,6 +160,11 @@ impl Session {
         self.ends[side].driver.has(quirk)
     }
 
+    /// Like [`Self::has_quirk`], for a fault in the handling of packets.
+    pub fn has_wire_quirk(&self, side: Side, quirk: Quirk) -> bool {
+        self.has_quirk(side, quirk) && !self.bypasses_transport()
+    }
+
     /// Whether either port is RoCE, which has no LIDs and always routes by GID.
     pub fn crosses_ethernet(&self) -> bool {
         self.ends.0.iter().any(|end| end.is_ethernet)

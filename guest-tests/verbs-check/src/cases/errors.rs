@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::{Cases, require, require_atomics};
+use super::{Cases, require, require_atomics, require_packets};
 use crate::batch::Batch;
 use crate::connection::{Connection, Queue, Setup};
 use crate::message::{Fate, Message};
@@ -82,11 +82,18 @@ pub enum Report {
 
 /// Runs such a batch, whose victim the responder must refuse. Both ends fail and flush.
 pub fn expect_refusal(batch: &mut Batch, status: Status, report: Report) -> Result<()> {
+    require_packets(batch.session)?;
+    let unanswered = batch.session.has_quirk(Responder, Quirk::NoFatalNaks);
     batch.post_receives(..)?;
-    batch.post_sends(..)?;
-    batch.expect(Queue::Send, ..VICTIM, Status::Success)?;
-    expect_requester_failure(batch, status, QpState::Error)?;
-    batch.expect(Queue::Receive, ..VICTIM, Status::Success)?;
+    if unanswered {
+        batch.deliver(..VICTIM)?;
+        batch.post_sends(VICTIM..)?;
+    } else {
+        batch.post_sends(..)?;
+        batch.expect(Queue::Send, ..VICTIM, Status::Success)?;
+        expect_requester_failure(batch, status, QpState::Error)?;
+        batch.expect(Queue::Receive, ..VICTIM, Status::Success)?;
+    }
     let (session, connection) = (&*batch.session, batch.connection);
     match report {
         Report::Receive(status) => batch.expect(Queue::Receive, VICTIM..=VICTIM, status)?,
@@ -96,6 +103,14 @@ pub fn expect_refusal(batch: &mut Batch, status: Status, report: Report) -> Resu
         })?,
     }
     batch.expect(Queue::Receive, VICTIM + 1.., Status::Flushed)?;
+    if unanswered {
+        // The requester would otherwise retry for seconds.
+        batch.session.meet()?;
+        batch
+            .session
+            .on(Requester, || connection.qp().move_to(QpState::Error))?;
+        batch.expect(Queue::Send, VICTIM.., Status::Flushed)?;
+    }
     connection.expect_state(batch.session, QpState::Error)
 }
 

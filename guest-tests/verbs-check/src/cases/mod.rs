@@ -78,6 +78,14 @@ fn require_atomics(session: &Session) -> Result<()> {
     require(session.least(|end| end.has_atomics), "atomics")
 }
 
+/// For cases in which rdmavt's copying between two queue pairs of one port goes wrong.
+fn require_packets(session: &Session) -> Result<()> {
+    require(
+        !session.bypasses_transport(),
+        "packets between the two ends",
+    )
+}
+
 fn require_srq(session: &Session) -> Result<()> {
     require(session.least(|end| end.has_srq), "shared receive queues")
 }

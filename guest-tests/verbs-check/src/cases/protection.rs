@@ -6,7 +6,7 @@ use super::errors::{
     Report, VICTIM, expect_refusal, expect_requester_failure, remote_right, stage_failure,
 };
 use super::traffic::exercise;
-use super::{Cases, require, require_atomics};
+use super::{Cases, require_atomics, require_packets};
 use crate::batch::Batch;
 use crate::connection::{Queue, Setup};
 use crate::message::{Fate, Message};
@@ -188,6 +188,7 @@ fn exact_regions(session: &mut Session) -> Result<()> {
 
 /// The key and address of an empty write or read are not looked at.
 fn empty_needs_no_key(session: &mut Session) -> Result<()> {
+    require_packets(session)?;
     let connection = Setup::new(session, Transport::Rc).connect(session)?;
     let messages = [Operation::Write, Operation::WriteImmediate, Operation::Read]
         .map(|operation| Message::new(operation, 0));
@@ -285,10 +286,7 @@ fn bad_local(
 
 /// UC drops a write with a bad key in silence, and carries on.
 fn unreliable_bad_remote(session: &mut Session) -> Result<()> {
-    require(
-        !session.bypasses_transport(),
-        "packets between the two ends",
-    )?;
+    require_packets(session)?;
     let connection = Setup::new(session, Transport::Uc).connect(session)?;
     let write = Message::new(Operation::Write, 5000);
     let messages = vec![

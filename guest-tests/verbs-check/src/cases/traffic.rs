@@ -3,11 +3,12 @@
 use anyhow::Result;
 
 use super::{Cases, TRANSPORTS, require, require_atomics, require_srq};
-use crate::batch::{Batch, transfer};
+use crate::batch::Batch;
 use crate::connection::{Connection, Queue, Setup};
 use crate::message::{Message, split};
 use crate::quirks::Quirk;
 use crate::session::{LARGEST_MESSAGE, Session, Side};
+use crate::stream::transfer;
 use crate::verbs::{Mtu, Operation, Psn, QpState, SendFlags, Status, Transport};
 
 pub fn add(cases: &mut Cases) {
