@@ -1,10 +1,11 @@
-//! `softhca demo`: a short lab run with a built-in script.
+//! `softhca demo`: two short lab runs with built-in scripts.
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use softhca_lab::{Lab, NodeKind, Script};
+use softhca_lab::NodeKind::{self, Mthca, Qib};
+use softhca_lab::{KernelChoice, Lab, Script};
 
 use crate::lab::{SourceArgs, conduct};
 
@@ -18,12 +19,20 @@ pub struct Args {
     sources: SourceArgs,
 }
 
-/// Measures RDMA between two mthca guests with the stock tools.
+/// Measures RDMA between two mthca guests with the stock tools, then looks into a qib card.
 pub fn run(args: Args) -> Result<ExitCode> {
     let sources = args.sources.with_packages(Vec::new());
-    conduct(&Lab {
-        script: Some(Script::new(include_bytes!("demo/traffic.sh"))?),
-        timeout: Some(TIMEOUT),
-        ..Lab::new(sources, vec![NodeKind::Mthca; 2])?
-    })
+    let act = |nodes: [NodeKind; 2], script: &[u8]| {
+        conduct(&Lab {
+            script: Some(Script::new(script)?),
+            timeout: Some(TIMEOUT),
+            ..Lab::new(sources.clone(), nodes.into())?
+        })
+    };
+    let status = act([Mthca, Mthca], include_bytes!("demo/traffic.sh"))?;
+    // Other kernels may well lack ib_qib.
+    if status != ExitCode::SUCCESS || sources.kernel != KernelChoice::Stable {
+        return Ok(status);
+    }
+    act([Mthca, Qib], include_bytes!("demo/sdma.sh"))
 }

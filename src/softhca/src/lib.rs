@@ -20,7 +20,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Boot two guests with mthca cards, and measure RDMA between them
+    /// Measure RDMA between two guests with mthca cards, then show a qib card's SDMA queue
     Demo(demo::Args),
     /// Run one card for a QEMU that you start, and print the arguments that attach it
     Serve(serve::Args),

@@ -1,6 +1,7 @@
 //! What it takes to boot one guest: its kernel, its initramfs and QEMU's command line.
 
 mod accelerator;
+mod clock;
 mod initramfs;
 mod kernel;
 
@@ -79,7 +80,12 @@ impl Bench {
             "-initrd".into(),
             initramfs.into(),
             "-append".into(),
-            format!("{KERNEL_WORDS} {}", kernel_words.join(" ")).into(),
+            format!(
+                "{KERNEL_WORDS} {} {}",
+                clock::kernel_word(),
+                kernel_words.join(" ")
+            )
+            .into(),
             "-drive".into(),
             with_path(drive, &self.rootfs),
         ];

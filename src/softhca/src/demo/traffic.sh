@@ -22,5 +22,5 @@ echo "$DEVICE is $(cut -d ' ' -f 2 <"$port/state") with LID $(($(<"$port/lid")))
 
 measure 'RDMA write, 64 KiB' 4 MiB/s ib_write_bw -s 65536 -n 10000
 measure 'RDMA read, 64 KiB' 4 MiB/s ib_read_bw -s 65536 -n 10000
-measure 'RDMA write, 64 B' 5 Mmsg/s ib_write_bw -s 64 -n 50000
+measure 'RDMA write, 64 B' 5 Mmsg/s ib_write_bw -s 64 -n 20000
 measure 'Send latency, 64 B' 5 us ib_send_lat -s 64 -n 500
