@@ -1,0 +1,3 @@
+#!/bin/bash
+# Crashes the kernel.
+echo c >/proc/sysrq-trigger
