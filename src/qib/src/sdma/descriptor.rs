@@ -69,6 +69,10 @@ impl Ring {
             .unwrap_or(0)
     }
 
+    pub fn before(self, index: u16) -> u16 {
+        index.checked_sub(1).unwrap_or(self.size.saturating_sub(1))
+    }
+
     /// How many descriptors lie from `head` up to the tail. None if either is outside the queue.
     pub fn outstanding(self, head: u16) -> Option<u16> {
         let distance = i32::from(self.tail) - i32::from(head);

@@ -5,6 +5,7 @@ mod commands;
 mod descriptor;
 mod dump;
 mod error;
+mod pacing;
 mod snapshot;
 
 use std::collections::VecDeque;
@@ -19,6 +20,7 @@ use assembly::Assembly;
 pub use commands::SdmaCommand;
 use descriptor::{Descriptor, Ring};
 use error::{Fault, SdmaError};
+use pacing::Gathering;
 use snapshot::{Entry, Snapshot};
 
 use crate::bits::{Interrupt, PortSendCtrl, SendDmaHead, SendDmaLenGen, SendDmaStatus};
@@ -69,6 +71,7 @@ pub struct Sdma {
     assembly: Assembly,
     /// The destination that had no room for the packet at the head.
     blocked_on: Option<Envelope>,
+    gathering: Gathering,
     idle_at: Option<Instant>,
     probe: Probe,
 }
@@ -184,8 +187,17 @@ impl Sdma {
 
     /// Returns when to be polled next.
     pub fn poll(&mut self, chip: &mut Chip, io: &mut Io<'_>) -> Option<Instant> {
-        if !self.probe.paused && self.run(chip, io, BURST) == BURST {
-            return Some(io.now);
+        if !self.probe.paused && self.stop(chip).is_none() {
+            if self.blocked_on.is_none()
+                && let Some(until) =
+                    self.gathering
+                        .wait(io.memory, io.now, Ring::of(chip), self.head)
+            {
+                return Some(until);
+            }
+            if self.run(chip, io, BURST) == BURST {
+                return Some(io.now);
+            }
         }
         if self.idle_at.take_if(|due| *due <= io.now).is_some() && self.stop(chip).is_none() {
             self.write_head(chip, io);

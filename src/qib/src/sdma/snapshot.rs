@@ -40,7 +40,7 @@ impl Entry {
         }
     }
 
-    fn read(memory: &GuestMemory, ring: Ring, index: u16) -> Result<Self, DmaError> {
+    pub fn read(memory: &GuestMemory, ring: Ring, index: u16) -> Result<Self, DmaError> {
         let descriptor = ring.fetch(memory, index)?;
         let data = &mut [0; LEAD][..lead_length(descriptor)];
         let read = memory.read(GuestAddress(descriptor.address()), data);

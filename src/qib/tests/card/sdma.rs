@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use softhca_wire::GlobalRoute;
+use softhca_wire::{GlobalRoute, Operation};
 
 use crate::driver::*;
 
@@ -51,6 +51,20 @@ fn a_descriptor_or_a_count_of_them_interrupts() {
         [driver.read(INT_STATUS), driver.peek(HEAD_COPY)],
         [1 << 60, 4]
     );
+}
+
+#[test]
+fn the_start_of_a_message_waits_for_its_end_but_not_for_long() {
+    let mut driver = Driver::active();
+    let [first, last] =
+        [Operation::SendFirst, Operation::SendLast].map(|op| packet(op, 2, &[1; 256]));
+    driver.post(&first);
+    assert!(driver.sent().is_empty());
+    driver.post(&last);
+    assert_eq!(driver.sent(), [first.clone(), last]);
+    driver.post(&first);
+    driver.wait(MOMENT);
+    assert_eq!(driver.sent(), [first]);
 }
 
 #[test]
