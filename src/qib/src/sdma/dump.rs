@@ -213,7 +213,7 @@ impl fmt::Display for Registers {
                 _ => {
                     let numbered = words.iter().enumerate();
                     let words: Vec<_> = numbered.map(|(n, word)| format!("{n}:{word:x}")).collect();
-                    writeln!(f, "SDMA {label} {}", words.join(" "))
+                    writeln!(f, "SDMA {label} {}", words.join("  "))
                 }
             })
     }

@@ -1,0 +1,173 @@
+#!/bin/bash
+# What is particular to the qib card, on two of them. Node 1 sends and node 0 receives.
+# shellcheck source=guest-tests/scripts/checks.sh
+source /share/checks.sh
+
+device=/sys/class/infiniband/qib0
+
+is_sender() {
+    ((NODE == 1))
+}
+
+# One labelled line of a monitor command.
+field() {
+    monitor "$1" | awk -v label="$2" '$1 == label { print $2; exit }'
+}
+
+# Fails if the command has not succeeded after a minute.
+eventually() {
+    local end=$((SECONDS + 60))
+    until "$@"; do
+        ((SECONDS < end)) || return
+        sleep 0.05
+    done
+}
+
+identity_is_the_cards() {
+    local guid
+    guid=$(<$device/node_guid)
+    [[ 0x${guid//:/} == "$(field info guid)" ]] &&
+        (($(<$device/ports/1/lid) == $(field info lid))) &&
+        [[ $(field info port_state) == Active && $(<$device/ports/1/rate) == *"4X DDR"* ]] &&
+        grep QLE7340 $device/board_id
+}
+
+cable_is_described() {
+    mkdir -p /tmp/ipathfs && mount -t ipathfs none /tmp/ipathfs &&
+        dd bs=4096 count=1 </tmp/ipathfs/0/qsfp1 | grep Vendor:softhca && umount /tmp/ipathfs
+}
+
+counters_agree() {
+    (($(<$device/ports/1/counters/port_xmit_packets) > 1000)) &&
+        (($(<$device/ports/1/counters/port_xmit_packets) == $(field counters tx_packets))) &&
+        (($(<$device/ports/1/counters/port_rcv_data) * 4 == $(field counters rx_bytes)))
+}
+
+# PSM's first two requests on the driver's own device: assign a context, and set it up.
+open_psm_context() {
+    perl -e '
+        my $answer = "\0" x 1024;
+        open(my $device, "+<", "/dev/ipath0") or die "open: $!";
+        for my $request (23, 24) {
+            my $command = pack("L x4 L4 S2 L P", $request, 0x1000d, 0, 1024, 0, 0, 0, 0, $answer);
+            syswrite($device, $command) or die "request $request: $!";
+        }'
+}
+
+engine_is() {
+    monitor sdma history 1 | grep -q "^SDMA engine $1"
+}
+
+received_more_than() {
+    (($(field counters rx_packets) > $1))
+}
+
+# The lines that both dumps have. The driver also lists its requests, which no card can see.
+comparable() {
+    grep -oE 'SDMA (senddma|sendctrl|ppd->|sdma_descq|sdmadesc).*'
+}
+
+queue_is_full() {
+    monitor sdma | grep -qE '^SDMA sdma_descq_freecnt: [0-2]$'
+}
+
+# Leaves the dump in /tmp/paused.
+queue_is_still() {
+    monitor sdma >/tmp/paused && sleep 0.2 && monitor sdma | cmp --silent - /tmp/paused
+}
+
+driver_has_dumped() {
+    dmesg | grep -q 'SDMA txp->start_idx'
+}
+
+dumps_agree() {
+    monitor sdma pause && eventually queue_is_full && monitor sdma step 3 || return
+    eventually queue_is_still || return
+    monitor sdma fail gen-mismatch && eventually driver_has_dumped && eventually engine_is paused || return
+    dmesg | comparable >/tmp/drivers
+    monitor sdma error | comparable | diff - /tmp/drivers || return
+    # The error has halted the engine since our first dump, and changed nothing else.
+    diff <(comparable </tmp/paused | grep -v senddmastatus) <(grep -v senddmastatus /tmp/drivers) &&
+        (($(grep -c sdmadesc /tmp/drivers) >= 250)) &&
+        grep -E '^SDMA packet first:[0-9]+ next:[0-9]+ .*RC_RDMA_WRITE_FIRST.* dlen:0x00010000$' /tmp/paused &&
+        monitor sdma resume
+}
+
+# Starts an endless stream of RC writes as process $stream. An error completion would end it.
+start_stream() {
+    local command=(ib_write_bw --CPU-freq --size 65536 --qp-timeout 17 --tx-depth 16 --run_infinitely)
+    if is_sender; then
+        barrier
+        "${command[@]}" node0 >/tmp/stream 2>&1 &
+    else
+        "${command[@]}" >/tmp/stream 2>&1 &
+        eventually is_listening
+        barrier
+    fi
+    stream=$!
+}
+
+is_listening() {
+    ss --listening --tcp --numeric | grep -q :18515
+}
+
+# Waits for more acknowledgements than the stream has messages in flight.
+traffic_flows() {
+    eventually received_more_than $(($(field counters rx_packets) + 100))
+}
+
+# Raises the error $1, which the driver must log as $2, and waits for traffic to flow again.
+recovers_from() {
+    dmesg --clear
+    monitor sdma fail "$1" && traffic_flows && { [[ -z $2 ]] || dmesg | grep "$2"; }
+}
+
+reload() {
+    modprobe --remove ib_qib && modprobe ib_qib "$@" && port_is_active qib0
+}
+
+every_context_received() {
+    monitor info | awk '$1 ~ /^[0-9]+$/ { print; busy += $2 > 100 } END { exit busy != 4 }'
+}
+
+check "the driver sees the card's identity" identity_is_the_cards
+check "the cable is described" cable_is_described
+check "a PSM context opens and closes" open_psm_context
+check "the log is clean" log_is_clean
+
+# The driver's dumps are long, and an emulated console is slow.
+dmesg --console-level crit
+start_stream
+if is_sender; then
+    check "traffic flows" traffic_flows
+    check "our dump is the driver's" dumps_agree
+    check "traffic recovers" traffic_flows
+    check "recovery from out-of-bound" recovers_from out-of-bound SDmaOutOfBoundErr
+    check "recovery from unexp-data" recovers_from unexp-data SDmaUnexpDataErr
+    check "recovery from mem-read" recovers_from mem-read SDmaMemReadErr
+    check "recovery from vl15" recovers_from vl15
+    check "recovery from halt" recovers_from halt
+    check "the stream has had no error completion" kill -0 "$stream"
+fi
+barrier
+kill "$stream"
+wait "$stream"
+barrier
+check "the counters are the driver's" eventually counters_agree
+check_bytes pair --only rc/segments
+
+dmesg --clear
+if ! is_sender; then
+    check "reload with four receive contexts" reload krcvqs=4 sdma_descq_cnt=16
+else
+    check "reload without SDMA" reload special_trigger=1
+fi
+barrier
+# Not RC: without SDMA, the driver can crash on an acknowledgement (see docs/qib.md).
+check "sends over eight queue pairs" pair ib_send_bw --CPU-freq --connection UC --size 8192 --qp 8 --iters 60 --bidirectional
+if ! is_sender; then
+    check "each context received" every_context_received
+fi
+check_bytes pair --only uc/segments
+check "the log is clean after the reload" log_is_clean
+conclude
