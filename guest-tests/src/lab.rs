@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use crate::{Transcript, executable, script, softhca, take_turn};
@@ -68,7 +69,13 @@ impl Lab {
     #[track_caller]
     pub fn check(self, name: &str) -> Transcript {
         let share = tempfile::tempdir().expect("a temporary folder");
-        let place = |name: &str| share.path().join(name);
+        self.check_in(share.path(), name)
+    }
+
+    /// [`Lab::check`] with `share` as `/share`, for a test that talks to its script through files.
+    #[track_caller]
+    pub fn check_in(self, share: &Path, name: &str) -> Transcript {
+        let place = |name: &str| share.join(name);
         fs::copy(script("checks.sh"), place("checks.sh")).expect("the checks");
         for program in ["verbs-check", "cm-check"] {
             fs::copy(executable(program), place(program)).expect(program);
@@ -76,7 +83,7 @@ impl Lab {
         for (name, contents) in &self.files {
             fs::write(place(name), contents).expect("room for a small file");
         }
-        let transcript = self.arg("--share").arg(share.path()).run(name);
+        let transcript = self.arg("--share").arg(share).run(name);
         transcript
             .assert_success()
             .assert_contains("all checks passed");

@@ -71,6 +71,10 @@ impl Port {
         self.udp.socket().address()
     }
 
+    pub fn uplink(&self) -> &Uplink {
+        &self.uplink
+    }
+
     pub fn directory(&self) -> &Directory {
         self.uplink.directory()
     }

@@ -6,6 +6,7 @@ mod host;
 mod listener;
 mod monitor;
 mod network;
+mod subnet_view;
 mod tap;
 mod top;
 mod trace;

@@ -18,6 +18,8 @@ enum Common {
     Info,
     /// Count events and drops, in the card and on its link
     Counters,
+    /// Show the subnet's ports, master manager and multicast groups
+    Subnet,
 }
 
 #[derive(Subcommand)]
@@ -121,6 +123,7 @@ pub fn commands(host: &SharedHost, model: String) -> Monitor {
             Ok(common.step(|host| match command {
                 Common::Info => info(host, &model),
                 Common::Counters => counters(host),
+                Common::Subnet => super::subnet_view::subnet(host.port()),
             }))
         })
         .with_declared(
