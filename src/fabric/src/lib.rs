@@ -1,5 +1,6 @@
 //! A port's connections: RoCEv2 over UDP to its peers, and a stream to the switch.
 
+mod foreign;
 mod hint;
 mod loopback;
 mod port;

@@ -1,7 +1,7 @@
 //! A card's cable: chooses each packet's path, and admits what arrives.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
@@ -9,10 +9,11 @@ use softhca_subnet::Passage;
 use softhca_wire::icrc::UDP_PORT;
 use softhca_wire::{Counter, Envelope, Link, MAX_BODY, Packet, counters};
 
+use crate::foreign;
 use crate::hint::Hint;
 use crate::loopback::Loopback;
 use crate::udp::{Datagram, Socket, Udp};
-use crate::uplink::{Directory, Uplink, UplinkEvent, UplinkOptions};
+use crate::uplink::{Directory, Peer, Uplink, UplinkEvent, UplinkOptions};
 
 counters! {
     struct Counters {
@@ -23,6 +24,8 @@ counters! {
         dropped_bad_length,
         dropped_loopback_full,
         dropped_by_partition_or_mtu,
+        /// A RoCEv2 peer sent to QP0 or to a group, or left headers out.
+        dropped_bad_peer_packet,
     }
 }
 
@@ -30,9 +33,11 @@ counters! {
 enum Path {
     Loopback,
     Direct {
-        peer: Ipv4Addr,
+        peer: IpAddr,
         hint: Hint,
     },
+    /// To a peer that speaks only RoCEv2.
+    Foreign(IpAddr),
     /// For management, multicast, and whatever RoCEv2 cannot express exactly.
     Switch,
 }
@@ -47,7 +52,7 @@ pub struct Port {
     /// The switch ports that the route bypasses, if it is direct.
     passage: Option<Passage>,
     reserved: usize,
-    /// The reserved packet, if it goes to the switch.
+    /// The reserved packet, if it goes to the switch or to a foreign peer.
     staging: Box<[u8; MAX_BODY]>,
     counters: Counters,
 }
@@ -67,7 +72,7 @@ impl Port {
         })
     }
 
-    pub fn address(&self) -> Ipv4Addr {
+    pub fn address(&self) -> IpAddr {
         self.udp.socket().address()
     }
 
@@ -97,25 +102,47 @@ impl Port {
         Some(event)
     }
 
-    /// Whether a datagram comes from a port that the directory lists.
-    /// Anyone can bind a loopback address, but only that port's process holds its UDP port.
+    /// The port that a datagram comes from. Anyone can bind a loopback address, but only a card's
+    /// process holds its UDP port. A named peer uses any port, and is trusted by its address.
+    fn sender<'a>(uplink: &'a Uplink, datagram: &Datagram<'_>) -> Option<&'a Peer> {
+        let peer = uplink.directory().peer_at(datagram.source.ip())?;
+        match peer.port.flags.foreign() {
+            true => uplink.foreign_peer(peer.address),
+            false => (datagram.source.port() == UDP_PORT).then_some(peer),
+        }
+    }
+
     pub fn knows_sender(&self, datagram: &Datagram<'_>) -> bool {
-        datagram.source.port() == UDP_PORT
-            && self.directory().peer_at(*datagram.source.ip()).is_some()
+        Self::sender(&self.uplink, datagram).is_some()
     }
 
     /// Turns a datagram into a packet for the card, if it is one.
     pub fn admit<'a>(&mut self, datagram: Datagram<'a>) -> Option<Packet<'a>> {
-        let directory = self.uplink.directory();
-        let from = directory
-            .peer_at(*datagram.source.ip())
-            .filter(|_| datagram.source.port() == UDP_PORT);
-        let Some((from, own)) = from.zip(directory.own()) else {
+        let from = Self::sender(&self.uplink, &datagram);
+        let Some((from, own)) = from.zip(self.uplink.directory().own()) else {
             self.counters.dropped_unknown_sender += 1;
             return None;
         };
         let (hint, body) = self.udp.admit(datagram)?;
-        let envelope = Hint::from(hint).envelope(from, own);
+        let envelope = if from.port.flags.foreign() {
+            let Some(envelope) = foreign::envelope(body, from, own) else {
+                self.counters.dropped_bad_peer_packet += 1;
+                return None;
+            };
+            // The peer cannot apply the switch's rules itself.
+            let passage = Passage {
+                from: from.port,
+                to: own.port,
+            };
+            if !passage.admits(Packet { envelope, body }) {
+                self.counters.dropped_by_partition_or_mtu += 1;
+                return None;
+            }
+            foreign::translate_inbound(body, from, own);
+            envelope
+        } else {
+            Hint::from(hint).envelope(from, own)
+        };
         self.uplink
             .count_direct_received(envelope.wire_size(body.len()));
         Packet::new(envelope, body)
@@ -146,8 +173,10 @@ impl Port {
     pub fn send_corrupted(&mut self, packet: Packet<'_>) {
         self.reserve(&packet.envelope, packet.body.len())
             .copy_from_slice(packet.body);
-        if let Some((_, Path::Direct { .. })) = self.route {
-            self.udp.commit_corrupted();
+        match self.route {
+            Some((_, Path::Direct { .. })) => self.udp.commit_corrupted(),
+            Some((_, Path::Foreign(peer))) => self.udp.send_foreign(peer, packet.body, true),
+            _ => {}
         }
     }
 
@@ -156,24 +185,75 @@ impl Port {
     }
 
     fn find_path(&mut self, envelope: &Envelope) -> Path {
-        if envelope.dlid == envelope.slid && envelope.dlid.is_unicast() {
+        let directory = self.uplink.directory();
+        // A RoCEv2 peer has no LID to tell a program, so its GID comes first.
+        let named = envelope
+            .global
+            .and_then(|route| self.uplink.foreign_peer(route.dgid.address()));
+        if named.is_none() && envelope.dlid == envelope.slid && envelope.dlid.is_unicast() {
             return Path::Loopback;
         }
-        let directory = self.uplink.directory();
-        let direct = directory
+        let peer = named.or_else(|| directory.route(envelope.dlid));
+        let Some((own, peer)) = directory.own().zip(peer).filter(|_| !envelope.management) else {
+            return Path::Switch;
+        };
+        self.passage = Some(Passage {
+            from: own.port,
+            to: peer.port,
+        });
+        let path = match peer.port.flags.foreign() {
+            true => self
+                .uplink
+                .foreign_peer(peer.address)
+                .map(|peer| Path::Foreign(peer.address)),
+            false => Hint::new_for(envelope, own, peer).map(|hint| Path::Direct {
+                peer: peer.address,
+                hint,
+            }),
+        };
+        path.unwrap_or(Path::Switch)
+    }
+
+    /// Sends the staged packet to a foreign peer, unless it is the switch's business.
+    fn commit_foreign(&mut self, envelope: Envelope, peer: IpAddr) {
+        let body = &mut self.staging[..self.reserved];
+        let packet = Packet { envelope, body };
+        let passes = self
+            .passage
+            .as_ref()
+            .is_some_and(|passage| passage.admits(packet));
+        self.counters.dropped_by_partition_or_mtu += u64::from(!passes);
+        match self
+            .uplink
+            .directory()
             .own()
-            .zip(directory.route(envelope.dlid))
-            .and_then(|(own, peer)| {
-                self.passage = Some(Passage {
-                    from: own.port,
-                    to: peer.port,
-                });
-                Some(Path::Direct {
-                    peer: peer.address,
-                    hint: Hint::new_for(envelope, own, peer)?,
-                })
-            });
-        direct.unwrap_or(Path::Switch)
+            .zip(self.uplink.foreign_peer(peer))
+        {
+            Some((own, proxy)) if passes && !foreign::is_for_proxy(packet) => {
+                foreign::translate_outbound(body, own, proxy);
+                self.udp.send_foreign(peer, body, false);
+                self.uplink
+                    .count_direct_sent(envelope.wire_size(self.reserved));
+            }
+            _ => self.commit_to_switch(envelope),
+        }
+    }
+
+    fn commit_to_switch(&mut self, envelope: Envelope) {
+        let packet = Packet {
+            envelope,
+            body: &self.staging[..self.reserved],
+        };
+        if let Some(answer) =
+            foreign::answer_for(packet, |address| self.uplink.foreign_peer(address))
+        {
+            self.loopback
+                .reserve(answer.body.len())
+                .copy_from_slice(&answer.body);
+            self.loopback.commit(answer.envelope, answer.body.len());
+        }
+        self.counters.switch_packets_sent += 1;
+        self.uplink.send(packet);
     }
 
     fn path(&mut self, envelope: &Envelope) -> Path {
@@ -192,6 +272,7 @@ impl Link for Port {
         match self.path(envelope) {
             Path::Loopback => self.loopback.has_room(),
             Path::Direct { peer, .. } => self.udp.has_room(peer),
+            Path::Foreign(_) => true,
             Path::Switch => self.uplink.has_room(),
         }
     }
@@ -201,7 +282,7 @@ impl Link for Port {
         match self.path(envelope) {
             Path::Loopback => self.loopback.reserve(length),
             Path::Direct { peer, .. } => self.udp.reserve(peer, length),
-            Path::Switch => &mut self.staging[..length],
+            Path::Foreign(_) | Path::Switch => &mut self.staging[..length],
         }
     }
 
@@ -233,13 +314,8 @@ impl Link for Port {
                     self.uplink.send(packet);
                 }
             }
-            Path::Switch => {
-                self.counters.switch_packets_sent += 1;
-                self.uplink.send(Packet {
-                    envelope,
-                    body: &self.staging[..self.reserved],
-                });
-            }
+            Path::Foreign(peer) => self.commit_foreign(envelope, peer),
+            Path::Switch => self.commit_to_switch(envelope),
         }
     }
 

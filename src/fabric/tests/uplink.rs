@@ -1,6 +1,6 @@
 //! Cards without guests, on real sockets: they meet, go ACTIVE, and outlive their switch.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -16,9 +16,9 @@ struct Card {
 }
 
 /// A loopback address that no other run of these tests uses at the same time.
-fn address(index: u8) -> Ipv4Addr {
+fn address(index: u8) -> IpAddr {
     let [.., high, low] = std::process::id().to_be_bytes();
-    Ipv4Addr::new(127, high | 0x80, low, index)
+    [127, high | 0x80, low, index].into()
 }
 
 fn options(test: &str) -> UplinkOptions {
@@ -179,6 +179,35 @@ fn subnets_of_different_names_do_not_meet() {
     ];
     run(&mut cards, |cards| cards.chunks(1).all(is_whole));
     assert_eq!(lids(&cards), [Lid(2), Lid(2)]);
+}
+
+#[test]
+fn only_a_listed_member_gets_a_port() {
+    let listed = UplinkOptions {
+        members: vec![address(51), address(52)],
+        ..options("closed")
+    };
+    let intruding = UplinkOptions {
+        members: vec![address(51), address(53)],
+        ..listed.clone()
+    };
+    let mut cards = [
+        Card::new(&listed, 51),
+        Card::new(&listed, 52),
+        Card::new(&intruding, 53),
+    ];
+    run(&mut cards, |cards| cards.chunks(2).all(is_whole));
+    let renamed = UplinkOptions {
+        members: listed.members,
+        ..options("other")
+    };
+    let [_holder, second, _] = cards;
+    drop(second);
+    let refusal = Uplink::open(renamed, address(52)).err().unwrap();
+    assert!(
+        refusal.to_string().contains("the same --subnet"),
+        "{refusal}"
+    );
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The arguments that say which subnet a card joins, and what its built-in manager does.
 
 use std::ffi::OsString;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -67,9 +67,12 @@ pub struct SubnetArgs {
     #[command(flatten)]
     manager: ManagerArgs,
     /// Span hosts: the --address of each card of the subnet, the same list for all of them
-    #[arg(long = "member", value_name = "IP", value_delimiter = ',', value_parser = member, requires = "address")]
-    members: Vec<Ipv4Addr>,
-    /// The largest InfiniBand MTU to use [default: what the routes to the members carry]
+    #[arg(long = "member", value_name = "IP", value_delimiter = ',', value_parser = address, requires = "address")]
+    members: Vec<IpAddr>,
+    /// Exchange traffic with the RoCEv2 device at this address, such as Soft-RoCE; may be repeated
+    #[arg(long = "peer", value_name = "IP", value_delimiter = ',', value_parser = address, requires = "address")]
+    peers: Vec<IpAddr>,
+    /// The largest InfiniBand MTU to use [default: what the routes to members and peers carry]
     #[arg(long, value_name = "BYTES", value_parser = mtu)]
     mtu: Option<Mtu>,
 }
@@ -80,6 +83,7 @@ impl SubnetArgs {
             subnet: self.name.clone(),
             settings: self.manager.settings()?,
             members: self.members.clone(),
+            peers: self.peers.clone(),
             mtu: self.mtu,
         })
     }
@@ -104,13 +108,14 @@ fn pkey(text: &str) -> Result<Pkey> {
     Ok(pkey)
 }
 
-fn member(text: &str) -> Result<Ipv4Addr> {
-    let address = text.trim().parse::<Ipv4Addr>().ok();
+fn address(text: &str) -> Result<IpAddr> {
+    let address = text.trim().trim_matches(['[', ']']).parse::<IpAddr>().ok();
     let is_one_host =
-        |ip: &Ipv4Addr| !(ip.is_unspecified() || ip.is_multicast() || ip.is_broadcast());
+        |ip: &IpAddr| !(ip.is_unspecified() || ip.is_multicast() || *ip == Ipv4Addr::BROADCAST);
     address
+        .map(|ip| ip.to_canonical())
         .filter(is_one_host)
-        .context("give the IPv4 address of one card, such as 192.0.2.1")
+        .context("give one IP address, such as 192.0.2.1 or 2001:db8::1")
 }
 
 fn mtu(text: &str) -> Result<Mtu> {

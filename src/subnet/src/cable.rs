@@ -3,7 +3,7 @@
 //! Besides packets, the switch sends every card a copy of its tables. Cards use the copy to reach
 //! each other directly, and bring their part of it to the next switch if this one dies.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use num_enum::{IntoPrimitive, TryFromPrimitive};
 use softhca_wire::mad::{PkeyBlock, PortState};
@@ -14,7 +14,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::{PortNumber, PortSet, Settings};
 
 /// Changes with every change to this file's formats.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;
 const MAX_CONTENT: usize = MAX_BODY + 64;
 
 big_endian_bits! { u16 as U16;
@@ -28,7 +28,8 @@ big_endian_bits! { u16 as U16;
         /// How many low bits of the port's LIDs vary.
         #[bits(3)]
         pub lmc: u8,
-        __: bool,
+        /// The port holds the proxy of a peer that speaks only RoCEv2.
+        pub foreign: bool,
         /// The card's process runs the switch, so that the two die together.
         pub holds_switch: bool,
         /// A manager has turned the switch's end off.
@@ -40,8 +41,9 @@ big_endian_bits! { u16 as U16;
     pub struct HelloFlags {
         /// The greatest [`Mtu`] that the card's network carries.
         pub mtu: u8,
-        #[bits(5)]
+        #[bits(4)]
         __: u8,
+        pub foreign: bool,
         pub holds_switch: bool,
         pub enabled: bool,
         /// The link was up when the last switch died, and the guest has not been told otherwise.
@@ -52,7 +54,8 @@ big_endian_bits! { u16 as U16;
 layout! {
     /// A port of the switch that has a card on it.
     pub struct PortEntry {
-        pub address: [u8; 4],
+        /// As a GID.
+        pub address: [u8; 16],
         pub number: PortNumber,
         pub flags: PortFlags,
         /// The lowest LID that the switch forwards to the port.
@@ -76,9 +79,10 @@ layout! {
         pub ports: PortSet,
     }
 
-    /// A card's first message.
+    /// A card's first message. Any further ones name its RoCEv2 peers.
     pub struct Hello {
-        pub address: [u8; 4],
+        /// As a GID.
+        pub address: [u8; 16],
         pub flags: HelloFlags,
         pub settings: Settings,
         /// What the last switch said, or zeros.
@@ -107,8 +111,8 @@ layout! {
 }
 
 impl PortEntry {
-    pub fn address(&self) -> Ipv4Addr {
-        self.address.into()
+    pub fn address(&self) -> IpAddr {
+        Gid(self.address).address()
     }
 
     pub fn lid(&self) -> Lid {
@@ -125,6 +129,12 @@ impl PortEntry {
 
     pub fn pkeys(&self) -> impl Iterator<Item = Pkey> {
         self.pkeys.iter().map(|key| Pkey(key.get()))
+    }
+}
+
+impl Hello {
+    pub fn address(&self) -> IpAddr {
+        Gid(self.address).address()
     }
 }
 
@@ -156,7 +166,7 @@ pub enum Message {
     Greeting(Greeting),
     Switch(SwitchEntry),
     Port(PortEntry),
-    Unplugged(Ipv4Addr),
+    Unplugged(IpAddr),
     Group(GroupEntry),
     /// Every port of the switch is taken.
     Full,
@@ -216,7 +226,9 @@ impl Message {
             Self::Greeting(greeting) => frame_layout(Kind::Greeting, out, greeting),
             Self::Switch(entry) => frame_layout(Kind::Switch, out, entry),
             Self::Port(entry) => frame_layout(Kind::Port, out, entry),
-            Self::Unplugged(address) => frame_layout(Kind::Unplugged, out, &address.octets()),
+            Self::Unplugged(address) => {
+                frame_layout(Kind::Unplugged, out, &Gid::of_address(*address).0)
+            }
             Self::Group(entry) => frame_layout(Kind::Group, out, entry),
             Self::Full => frame_layout(Kind::Full, out, &()),
         }
@@ -246,7 +258,7 @@ impl Message {
             Kind::Greeting => Self::Greeting(exactly(content)?),
             Kind::Switch => Self::Switch(exactly(content)?),
             Kind::Port => Self::Port(exactly(content)?),
-            Kind::Unplugged => Self::Unplugged(exactly::<[u8; 4]>(content)?.into()),
+            Kind::Unplugged => Self::Unplugged(Gid(exactly(content)?).address()),
             Kind::Group => Self::Group(exactly(content)?),
             Kind::Full => Self::Full,
         }))

@@ -1,7 +1,7 @@
 //! A card's copy of the switch's tables.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use rustc_hash::FxHashMap;
 use softhca_wire::mad::PortState;
@@ -11,10 +11,10 @@ use zerocopy::FromZeros;
 use crate::PortNumber;
 use crate::cable::{GroupEntry, PortEntry, SwitchEntry};
 
-/// A card in the subnet.
+/// A card in the subnet, or the proxy of a RoCEv2 peer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Peer {
-    pub address: Ipv4Addr,
+    pub address: IpAddr,
     pub lid: Lid,
     /// The GID at index 0.
     pub gid: Gid,
@@ -41,17 +41,17 @@ pub enum Master {
 /// The cards and multicast groups of a subnet, as one card knows them.
 #[derive(Debug)]
 pub struct Directory {
-    own: Ipv4Addr,
+    own: IpAddr,
     pub(crate) linked: bool,
     pub(crate) switch: SwitchEntry,
-    peers: FxHashMap<Ipv4Addr, Peer>,
-    routes: FxHashMap<Lid, Ipv4Addr>,
+    peers: FxHashMap<IpAddr, Peer>,
+    routes: FxHashMap<Lid, IpAddr>,
     groups: BTreeMap<Lid, GroupEntry>,
 }
 
 impl Directory {
     /// The empty directory of the card at `own`.
-    pub(crate) fn new(own: Ipv4Addr) -> Self {
+    pub(crate) fn new(own: IpAddr) -> Self {
         Self {
             own,
             linked: false,
@@ -68,7 +68,7 @@ impl Directory {
     }
 
     /// The card at `address`, if the switch forwards to it and this card's link is up.
-    pub fn peer_at(&self, address: Ipv4Addr) -> Option<&Peer> {
+    pub fn peer_at(&self, address: IpAddr) -> Option<&Peer> {
         let peer = self.peers.get(&address)?;
         (self.linked && peer.is_reachable()).then_some(peer)
     }
@@ -109,8 +109,8 @@ impl Directory {
         }
     }
 
-    pub(crate) fn own_port(&self) -> Option<PortEntry> {
-        self.peers.get(&self.own).map(|peer| peer.port)
+    pub(crate) fn port_at(&self, address: IpAddr) -> Option<PortEntry> {
+        self.peers.get(&address).map(|peer| peer.port)
     }
 
     pub(crate) fn set_switch(&mut self, switch: SwitchEntry) {
@@ -140,7 +140,7 @@ impl Directory {
         self.peers.insert(address, peer);
     }
 
-    pub(crate) fn remove(&mut self, address: Ipv4Addr) {
+    pub(crate) fn remove(&mut self, address: IpAddr) {
         if let Some(peer) = self.peers.remove(&address)
             && self.routes.get(&peer.lid) == Some(&address)
         {

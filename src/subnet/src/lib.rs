@@ -9,6 +9,7 @@ pub mod cable;
 mod directory;
 mod manager;
 mod ports;
+mod proxies;
 mod rules;
 mod settings;
 mod station;

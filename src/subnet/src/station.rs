@@ -1,9 +1,10 @@
 //! A card's end of the cable: it outlives any one switch.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use softhca_wire::{Mtu, OwnedPacket};
+use softhca_wire::mad::PortState;
+use softhca_wire::{Gid, Mtu, OwnedPacket};
 use zerocopy::FromZeros;
 
 use crate::agent::performance::Volume;
@@ -25,7 +26,7 @@ pub enum Event {
 
 /// What a card knows of its link and its subnet.
 pub struct Station {
-    address: Ipv4Addr,
+    address: IpAddr,
     mtu: Mtu,
     settings: Settings,
     enabled: bool,
@@ -38,7 +39,7 @@ pub struct Station {
 
 impl Station {
     /// The station of the card at `address`, whose network carries packets up to `mtu`.
-    pub fn new(address: Ipv4Addr, mtu: Mtu, settings: Settings) -> Self {
+    pub fn new(address: IpAddr, mtu: Mtu, settings: Settings) -> Self {
         Self {
             address,
             mtu,
@@ -67,19 +68,37 @@ impl Station {
     /// The first message for a switch.
     pub fn hello(&self, holds_switch: bool) -> Hello {
         Hello {
-            address: self.address.octets(),
+            address: Gid::of_address(self.address).0,
             flags: HelloFlags::new()
                 .with_mtu(self.mtu.into())
                 .with_holds_switch(holds_switch)
                 .with_enabled(self.enabled)
                 .with_linked(self.is_linked()),
             settings: self.settings,
-            previous_port: self
-                .directory
-                .own_port()
-                .unwrap_or_else(PortEntry::new_zeroed),
+            previous_port: self.previous_port(self.address),
             previous_switch: self.directory.switch,
         }
+    }
+
+    /// The message, after the first, that gives a RoCEv2 peer a proxy in the subnet.
+    pub fn sponsor(&self, peer: IpAddr) -> Hello {
+        let (own, previous_port) = (self.hello(false), self.previous_port(peer));
+        Hello {
+            address: Gid::of_address(peer).0,
+            flags: own
+                .flags
+                .with_foreign(true)
+                .with_enabled(true)
+                .with_linked(previous_port.state() != PortState::Down),
+            previous_port,
+            ..own
+        }
+    }
+
+    fn previous_port(&self, address: IpAddr) -> PortEntry {
+        self.directory
+            .port_at(address)
+            .unwrap_or_else(PortEntry::new_zeroed)
     }
 
     /// Turns this end on or off. The caller tells the switch, with [`Message::Link`].

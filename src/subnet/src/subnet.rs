@@ -1,10 +1,12 @@
 //! The switch and the services that sit in it, joined together.
 
+use std::collections::VecDeque;
 use std::time::Instant;
 
 use crate::administrator::Administrator;
 use crate::cable::{Hello, Message};
 use crate::manager::Manager;
+use crate::proxies::Proxies;
 use crate::switch::Switch;
 use crate::{PortNumber, PortSet};
 
@@ -15,6 +17,8 @@ pub struct Subnet {
     switch: Switch,
     manager: Manager,
     administrator: Administrator,
+    proxies: Proxies,
+    outbox: VecDeque<(PortSet, Message)>,
 }
 
 impl Default for Subnet {
@@ -23,6 +27,8 @@ impl Default for Subnet {
             switch: Switch::new(),
             manager: Manager::new(),
             administrator: Administrator::default(),
+            proxies: Proxies::default(),
+            outbox: VecDeque::new(),
         }
     }
 }
@@ -30,6 +36,8 @@ impl Default for Subnet {
 impl Subnet {
     /// Gives a card a port, unless all are taken. No two cards may have one address.
     pub fn plug(&mut self, now: Instant, hello: &Hello) -> Option<PortNumber> {
+        self.proxies.make_way(now, &mut self.switch, hello);
+        self.dispatch(now);
         let port = self.switch.plug(now, hello)?;
         self.dispatch(now);
         Some(port)
@@ -37,6 +45,7 @@ impl Subnet {
 
     pub fn unplug(&mut self, now: Instant, port: PortNumber) {
         self.switch.unplug(now, port);
+        self.proxies.forget(now, &mut self.switch, port);
         self.dispatch(now);
     }
 
@@ -49,6 +58,9 @@ impl Subnet {
             Message::Packet(packet) => self.switch.receive(now, port, packet),
             Message::Link(enabled) => self.switch.set_enabled(now, port, enabled),
             Message::Traffic(traffic) => self.switch.count(port, &traffic),
+            Message::Hello(peer) if peer.flags.foreign() => {
+                self.proxies.sponsor(now, &mut self.switch, port, &peer)
+            }
             _ => {}
         }
         self.dispatch(now);
@@ -61,12 +73,29 @@ impl Subnet {
         }
     }
 
-    /// Lets the built-in services act on what the switch has for them.
+    /// Lets the built-in services and the proxies act, until the switch has nothing more for them.
     fn dispatch(&mut self, now: Instant) {
+        loop {
+            self.serve(now);
+            if self.switch.outbox.is_empty() {
+                return;
+            }
+            while let Some((mut ports, message)) = self.switch.outbox.pop_front() {
+                self.proxies
+                    .deliver(now, &mut self.switch, &mut ports, &message);
+                if !ports.is_empty() {
+                    self.outbox.push_back((ports, message));
+                }
+            }
+        }
+    }
+
+    fn serve(&mut self, now: Instant) {
         let Self {
             switch,
             manager,
             administrator,
+            ..
         } = self;
         manager.review(now, switch);
         if std::mem::take(&mut manager.reset) {
@@ -90,20 +119,22 @@ impl Subnet {
 
     /// Does what is due, and returns when to be called again.
     pub fn poll(&mut self, now: Instant) -> Option<Instant> {
-        let deadlines = [
-            self.switch.poll(now),
-            self.manager.poll(now, &mut self.switch),
-            self.administrator.poll(now, &mut self.switch),
-        ];
-        if self.manager.reset {
-            self.dispatch(now);
-        }
+        self.switch.poll(now);
+        self.manager.poll(now, &mut self.switch);
+        self.administrator.poll(now, &mut self.switch);
+        self.dispatch(now);
         self.switch.publish();
+        self.dispatch(now);
+        let deadlines = [
+            self.switch.deadline(),
+            self.manager.deadline(),
+            self.administrator.deadline(),
+        ];
         deadlines.into_iter().flatten().min()
     }
 
     /// The next message to send, and the ports to send it on.
     pub fn next_output(&mut self) -> Option<(PortSet, Message)> {
-        self.switch.outbox.pop_front()
+        self.outbox.pop_front()
     }
 }

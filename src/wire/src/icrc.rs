@@ -1,15 +1,16 @@
-//! The invariant CRC of RoCEv2 over IPv4 (InfiniBand Architecture, annex A17).
+//! The invariant CRC of RoCEv2 (InfiniBand Architecture, annex A17).
 //!
 //! It covers the IP and UDP headers, which a UDP socket neither takes nor shows, so they are rebuilt
 //! here. Linux sets "don't fragment" on our socket and numbers the datagrams of one send from zero.
+//! IPv6 has no such fields.
 
-use std::net::SocketAddrV4;
+use std::net::{IpAddr, SocketAddr};
 
 use crc32fast::Hasher;
 use zerocopy::big_endian::U16;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::{Bth, layout};
+use crate::{Bth, Gid, layout};
 
 /// The bytes that the CRC takes at the end of a datagram.
 pub const SIZE: usize = 4;
@@ -17,29 +18,45 @@ pub const SIZE: usize = 4;
 pub const UDP_PORT: u16 = 4791;
 
 const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
+const IPV6_ANY_FLOW: [u8; 4] = [0x6f, 0xff, 0xff, 0xff];
 const IPV4_HEADER: usize = 20;
 const UDP_HEADER: usize = 8;
 const DONT_FRAGMENT: u16 = 0x4000;
 const PROTOCOL_UDP: u8 = 17;
 
+// What precedes a packet's extended headers in the CRC. Fields that routers change are all ones.
 layout! {
-    /// What precedes a packet's extended headers in the CRC. Fields that routers change are all ones.
-    struct Preamble {
+    struct Ipv4Preamble {
         lrh: [u8; 8],
         version: u8,
         type_of_service: u8,
-        ip_length: U16,
+        length: U16,
         id: U16,
         fragment: U16,
         time_to_live: u8,
         protocol: u8,
-        ip_checksum: U16,
+        checksum: U16,
         source: [u8; 4],
         destination: [u8; 4],
+        rest: UdpAndBth,
+    }
+
+    struct Ipv6Preamble {
+        lrh: [u8; 8],
+        version_class_and_flow: [u8; 4],
+        length: U16,
+        next_header: u8,
+        hop_limit: u8,
+        source: [u8; 16],
+        destination: [u8; 16],
+        rest: UdpAndBth,
+    }
+
+    struct UdpAndBth {
         source_port: U16,
         destination_port: U16,
-        udp_length: U16,
-        udp_checksum: U16,
+        length: U16,
+        checksum: U16,
         bth: Bth,
     }
 }
@@ -47,8 +64,8 @@ layout! {
 /// The two ends of a datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flow {
-    pub source: SocketAddrV4,
-    pub destination: SocketAddrV4,
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
 }
 
 impl Flow {
@@ -57,26 +74,46 @@ impl Flow {
         let (mut bth, rest) = Bth::read_from_prefix(body).unwrap_or_default();
         bth.destination.set_tag(u8::MAX);
         let udp_length = UDP_HEADER + body.len() + SIZE;
-        let preamble = Preamble {
-            lrh: [u8::MAX; 8],
-            version: IPV4_WITHOUT_OPTIONS,
-            type_of_service: u8::MAX,
-            ip_length: ((IPV4_HEADER + udp_length) as u16).into(),
-            id: id.into(),
-            fragment: DONT_FRAGMENT.into(),
-            time_to_live: u8::MAX,
-            protocol: PROTOCOL_UDP,
-            ip_checksum: U16::MAX_VALUE,
-            source: self.source.ip().octets(),
-            destination: self.destination.ip().octets(),
+        let udp = UdpAndBth {
             source_port: self.source.port().into(),
             destination_port: self.destination.port().into(),
-            udp_length: (udp_length as u16).into(),
-            udp_checksum: U16::MAX_VALUE,
+            length: (udp_length as u16).into(),
+            checksum: U16::MAX_VALUE,
             bth,
         };
         let mut hasher = Hasher::new();
-        hasher.update(preamble.as_bytes());
+        match (self.source.ip(), self.destination.ip()) {
+            (IpAddr::V4(source), IpAddr::V4(destination)) => hasher.update(
+                Ipv4Preamble {
+                    lrh: [u8::MAX; 8],
+                    version: IPV4_WITHOUT_OPTIONS,
+                    type_of_service: u8::MAX,
+                    length: ((IPV4_HEADER + udp_length) as u16).into(),
+                    id: id.into(),
+                    fragment: DONT_FRAGMENT.into(),
+                    time_to_live: u8::MAX,
+                    protocol: PROTOCOL_UDP,
+                    checksum: U16::MAX_VALUE,
+                    source: source.octets(),
+                    destination: destination.octets(),
+                    rest: udp,
+                }
+                .as_bytes(),
+            ),
+            (source, destination) => hasher.update(
+                Ipv6Preamble {
+                    lrh: [u8::MAX; 8],
+                    version_class_and_flow: IPV6_ANY_FLOW,
+                    length: udp.length,
+                    next_header: PROTOCOL_UDP,
+                    hop_limit: u8::MAX,
+                    source: Gid::of_address(source).0,
+                    destination: Gid::of_address(destination).0,
+                    rest: udp,
+                }
+                .as_bytes(),
+            ),
+        }
         hasher.update(rest);
         hasher.finalize().to_le_bytes()
     }
@@ -90,9 +127,13 @@ impl Flow {
         if difference == 0 {
             return Some(likely);
         }
+        if self.source.is_ipv6() {
+            return None;
+        }
         // A CRC is linear: dividing by x^8 for each byte from the number on leaves the flipped bits.
-        let bytes = size_of::<Preamble>() - std::mem::offset_of!(Preamble, id) - size_of::<Bth>()
-            + body.len();
+        let bytes =
+            size_of::<Ipv4Preamble>() - std::mem::offset_of!(Ipv4Preamble, id) - size_of::<Bth>()
+                + body.len();
         let flipped = u16::try_from(rewind(difference, bytes * 8)).ok()?;
         Some(likely ^ flipped.swap_bytes())
     }

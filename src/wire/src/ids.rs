@@ -1,7 +1,7 @@
 //! The identifiers that InfiniBand packets carry.
 
 use std::fmt;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr};
 use std::ops::{Add, Sub};
 
 use num_enum::{IntoPrimitive, TryFromPrimitive};
@@ -187,9 +187,9 @@ impl Qkey {
 }
 
 impl Guid {
-    /// The GUID of the port at a wire address. Under subnet prefix 0 its GID is the IPv4-mapped address.
-    pub fn of_address(address: Ipv4Addr) -> Self {
-        Gid(address.to_ipv6_mapped().octets()).guid()
+    /// The GUID of the port at a wire address: the low half of that address's GID.
+    pub fn of_address(address: impl Into<IpAddr>) -> Self {
+        Gid::of_address(address.into()).guid()
     }
 }
 
@@ -214,6 +214,19 @@ impl Gid {
 
     pub fn new(prefix: u64, guid: Guid) -> Self {
         Self((u128::from(prefix) << 64 | u128::from(guid.0)).to_be_bytes())
+    }
+
+    /// RoCEv2's GID for an address. One for IPv4 has the prefix 0.
+    pub fn of_address(address: IpAddr) -> Self {
+        Self(match address {
+            IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+            IpAddr::V6(address) => address.octets(),
+        })
+    }
+
+    /// The inverse of [`Self::of_address`].
+    pub fn address(self) -> IpAddr {
+        Ipv6Addr::from(self.0).to_canonical()
     }
 
     pub fn prefix(self) -> u64 {
@@ -290,7 +303,7 @@ mod tests {
 
     #[test]
     fn a_guid_under_prefix_zero_is_the_mapped_address() {
-        let guid = Guid::of_address(Ipv4Addr::new(127, 0, 0, 9));
+        let guid = Guid::of_address([127, 0, 0, 9]);
         assert_eq!(Gid::new(0, guid).to_string(), "::ffff:127.0.0.9");
     }
 }

@@ -1,6 +1,6 @@
 //! Packets that leave in one system call, for the kernel to split (`UDP_SEGMENT`).
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, SocketAddr};
 
 use softhca_wire::icrc::{self, Flow};
 
@@ -18,7 +18,7 @@ pub struct Batch {
 
 impl Default for Batch {
     fn default() -> Self {
-        let nowhere = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
+        let nowhere = SocketAddr::from(([0; 4], 0));
         let flow = Flow {
             source: nowhere,
             destination: nowhere,
@@ -38,8 +38,8 @@ impl Batch {
         self.count == 0
     }
 
-    pub fn peer(&self) -> Ipv4Addr {
-        *self.flow.destination.ip()
+    pub fn peer(&self) -> IpAddr {
+        self.flow.destination.ip()
     }
 
     /// Whether a body can join the datagrams that are already here.

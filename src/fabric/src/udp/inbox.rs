@@ -1,7 +1,7 @@
 //! Datagrams read from the socket, many to a system call.
 
 use std::io::IoSliceMut;
-use std::net::{SocketAddr, SocketAddrV4};
+use std::net::SocketAddr;
 
 use quinn_udp::{EcnCodepoint, RecvMeta};
 
@@ -13,7 +13,7 @@ const BUFFER_SIZE: usize = 1 << 16;
 
 /// One datagram, unchecked.
 pub struct Datagram<'a> {
-    pub source: SocketAddrV4,
+    pub source: SocketAddr,
     /// Its place in the run that it came in, which is most likely its IP packet's number.
     pub(super) index: u16,
     /// A router marked it "congestion experienced".
@@ -56,9 +56,7 @@ impl Inbox {
             .chunks_mut(BUFFER_SIZE)
             .zip(&self.meta[..count]);
         runs.filter_map(|(buffer, meta)| {
-            let SocketAddr::V4(source) = meta.addr else {
-                return None;
-            };
+            let source = meta.addr;
             let congested = meta.ecn == Some(EcnCodepoint::Ce);
             let datagrams = buffer.get_mut(..meta.len)?.chunks_mut(meta.stride.max(1));
             Some(datagrams.enumerate().map(move |(index, bytes)| Datagram {

@@ -6,7 +6,7 @@ mod inbox;
 mod socket;
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
 use softhca_wire::icrc::{self, Flow};
@@ -40,16 +40,16 @@ pub struct Udp {
     socket: Socket,
     batch: Batch,
     reserved: usize,
-    accounts: BTreeMap<Ipv4Addr, Account>,
+    accounts: BTreeMap<IpAddr, Account>,
     /// Peers whose windows refused data and have not opened since.
-    awaited: Vec<Ipv4Addr>,
+    awaited: Vec<IpAddr>,
     /// The latest mark of each peer that has not been answered.
-    marks: BTreeMap<Ipv4Addr, u64>,
+    marks: BTreeMap<IpAddr, u64>,
     pub counters: Counters,
 }
 
-fn endpoint(address: Ipv4Addr) -> SocketAddrV4 {
-    SocketAddrV4::new(address, icrc::UDP_PORT)
+fn endpoint(address: IpAddr) -> SocketAddr {
+    SocketAddr::new(address, icrc::UDP_PORT)
 }
 
 impl Udp {
@@ -69,7 +69,7 @@ impl Udp {
         &self.socket
     }
 
-    pub fn has_room(&mut self, peer: Ipv4Addr) -> bool {
+    pub fn has_room(&mut self, peer: IpAddr) -> bool {
         let room = self.accounts.get(&peer).is_none_or(Account::has_room);
         if !room && !self.awaited.contains(&peer) {
             self.counters.credit_waits += 1;
@@ -79,7 +79,7 @@ impl Udp {
     }
 
     /// Space for a body of `length` bytes.
-    pub fn reserve(&mut self, peer: Ipv4Addr, length: usize) -> &mut [u8] {
+    pub fn reserve(&mut self, peer: IpAddr, length: usize) -> &mut [u8] {
         self.reserved = length;
         let flow = Flow {
             source: endpoint(self.socket.address()),
@@ -110,13 +110,25 @@ impl Udp {
         }
     }
 
+    /// Sends a body to a peer that is not a softhca port: without hint or flow control, and alone,
+    /// since a network card that splits a batch may number its IP packets in any way.
+    pub fn send_foreign(&mut self, peer: IpAddr, body: &[u8], corrupted: bool) {
+        self.send_batch();
+        self.reserve(peer, body.len()).copy_from_slice(body);
+        self.batch.seal(body.len());
+        if corrupted {
+            self.batch.spoil_last(body.len());
+        }
+        self.send_batch();
+    }
+
     /// Queues the reserved body with a wrong CRC.
     pub fn commit_corrupted(&mut self) {
         self.batch.seal(self.reserved);
         self.batch.spoil_last(self.reserved);
     }
 
-    fn send_control(&mut self, peer: Ipv4Addr, control: Control) {
+    fn send_control(&mut self, peer: IpAddr, control: Control) {
         let body = control.body();
         let body = body.as_bytes();
         self.reserve(peer, body.len()).copy_from_slice(body);
@@ -147,7 +159,7 @@ impl Udp {
     }
 
     /// Checks a datagram from a known peer. Returns its hint and body, unless it was only flow control.
-    pub fn admit<'a>(&mut self, datagram: Datagram<'a>) -> Option<(u8, &'a [u8])> {
+    pub fn admit<'a>(&mut self, datagram: Datagram<'a>) -> Option<(u8, &'a mut [u8])> {
         let Datagram {
             source,
             index,
@@ -173,10 +185,10 @@ impl Udp {
         }
         match Control::parse(body) {
             Some(Control::Mark { position }) => {
-                self.marks.insert(*source.ip(), position);
+                self.marks.insert(source.ip(), position);
             }
             Some(Control::Grant { position, window }) => {
-                self.accounts.get_mut(source.ip())?.grant(position, window);
+                self.accounts.get_mut(&source.ip())?.grant(position, window);
                 self.forget_open_windows();
             }
             None => {
@@ -201,7 +213,7 @@ impl Udp {
     }
 
     /// Forgets the peers that `is_known` no longer knows.
-    pub fn retain_peers(&mut self, is_known: impl Fn(Ipv4Addr) -> bool) {
+    pub fn retain_peers(&mut self, is_known: impl Fn(IpAddr) -> bool) {
         self.accounts.retain(|peer, _| is_known(*peer));
         self.marks.retain(|peer, _| is_known(*peer));
     }

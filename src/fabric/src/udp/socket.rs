@@ -1,10 +1,12 @@
 //! The port's UDP socket.
 
 use std::io::{self, ErrorKind, IoSliceMut};
-use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use nix::sys::socket::setsockopt;
+use nix::{libc, setsockopt_impl, sockopt_impl};
 use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
 use softhca_wire::icrc::UDP_PORT;
 
@@ -14,13 +16,21 @@ const AUTOMATIC_HOSTS: u32 = 4095;
 /// The buffer size to ask for. The kernel caps it at `net.core.rmem_max` and `wmem_max`.
 const WANTED_BUFFER: usize = 8 << 20;
 
+sockopt_impl!(
+    AcceptZeroChecksum,
+    SetOnly,
+    libc::SOL_UDP,
+    libc::UDP_NO_CHECK6_RX,
+    bool
+);
+
 /// Why a port has no address.
 #[derive(Debug, thiserror::Error)]
 pub enum BindError {
     #[error(
         "UDP port {UDP_PORT} of {0} is in use: give another --address, or leave it out to get a free one"
     )]
-    InUse(Ipv4Addr),
+    InUse(IpAddr),
     #[error(
         "UDP port {UDP_PORT} is in use on every loopback address, as it is when this host runs Soft-RoCE: \
          unload rdma_rxe, or run softhca in a network namespace of its own"
@@ -29,7 +39,11 @@ pub enum BindError {
     #[error(
         "{0} is not a unicast address of this host: give an --address that `ip address` lists, or leave it out"
     )]
-    NotLocal(Ipv4Addr),
+    NotLocal(IpAddr),
+    #[error(
+        "{0} is link-local, which softhca does not support: give a global or unique local --address"
+    )]
+    LinkLocal(IpAddr),
     #[error("the loopback interface is down: run `ip link set lo up`")]
     NoLoopback,
     #[error("cannot open a UDP socket: {0}")]
@@ -47,18 +61,18 @@ struct Shared {
 #[derive(Clone)]
 pub struct Socket {
     shared: Arc<Shared>,
-    address: Ipv4Addr,
+    address: IpAddr,
     capacity: usize,
 }
 
 impl Socket {
     /// Binds `address`, or else the first free loopback address.
-    pub fn bind(address: Option<Ipv4Addr>) -> Result<Self, BindError> {
+    pub fn bind(address: Option<IpAddr>) -> Result<Self, BindError> {
         if let Some(address) = address {
-            return Self::bind_to(address);
+            return Self::bind_to(address.to_canonical());
         }
         for host in 1..=AUTOMATIC_HOSTS {
-            match Self::bind_to(Ipv4Addr::from_bits(AUTOMATIC_NETWORK.to_bits() + host)) {
+            match Self::bind_to(Ipv4Addr::from_bits(AUTOMATIC_NETWORK.to_bits() + host).into()) {
                 Err(BindError::InUse(_)) => {}
                 Err(BindError::NotLocal(_)) => return Err(BindError::NoLoopback),
                 outcome => return outcome,
@@ -67,15 +81,22 @@ impl Socket {
         Err(BindError::AllInUse)
     }
 
-    fn bind_to(address: Ipv4Addr) -> Result<Self, BindError> {
-        if address.is_unspecified() || address.is_multicast() || address.is_broadcast() {
+    fn bind_to(address: IpAddr) -> Result<Self, BindError> {
+        if address.is_unspecified() || address.is_multicast() || address == Ipv4Addr::BROADCAST {
             return Err(BindError::NotLocal(address));
+        }
+        if matches!(address, IpAddr::V6(address) if address.is_unicast_link_local()) {
+            return Err(BindError::LinkLocal(address));
         }
         let socket = UdpSocket::bind((address, UDP_PORT)).map_err(|error| match error.kind() {
             ErrorKind::AddrInUse => BindError::InUse(address),
             ErrorKind::AddrNotAvailable => BindError::NotLocal(address),
             _ => error.into(),
         })?;
+        if address.is_ipv6() {
+            // RoCEv2 peers leave the UDP checksum out, which IPv6 forbids by default.
+            setsockopt(&socket, AcceptZeroChecksum, &true).map_err(io::Error::from)?;
+        }
         let state = UdpSocketState::new((&socket).into())?;
         state.set_recv_buffer_size((&socket).into(), WANTED_BUFFER)?;
         state.set_send_buffer_size((&socket).into(), WANTED_BUFFER)?;
@@ -88,7 +109,7 @@ impl Socket {
         })
     }
 
-    pub fn address(&self) -> Ipv4Addr {
+    pub fn address(&self) -> IpAddr {
         self.address
     }
 
@@ -101,14 +122,9 @@ impl Socket {
         self.shared.state.max_gso_segments()
     }
 
-    pub(super) fn send(
-        &self,
-        peer: SocketAddrV4,
-        contents: &[u8],
-        segment: usize,
-    ) -> io::Result<()> {
+    pub(super) fn send(&self, peer: SocketAddr, contents: &[u8], segment: usize) -> io::Result<()> {
         let transmit = Transmit {
-            destination: peer.into(),
+            destination: peer,
             ecn: None,
             contents,
             segment_size: Some(segment),

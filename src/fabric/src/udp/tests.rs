@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn port() -> (Udp, Inbox, Ipv4Addr) {
+fn port() -> (Udp, Inbox, IpAddr) {
     let socket = Socket::bind(None).unwrap();
     (
         Udp::new(socket.clone()),

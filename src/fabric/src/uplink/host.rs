@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -88,8 +88,8 @@ impl Drop for Host {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Party {
     /// Has yet to say hello, and may claim only this address.
-    Caller(Option<Ipv4Addr>),
-    Card(PortNumber, Ipv4Addr),
+    Caller(Option<IpAddr>),
+    Card(PortNumber, IpAddr),
     /// A senior member that we have called to see whether it runs a switch too.
     Senior,
 }
@@ -222,7 +222,7 @@ impl Server {
             match (connection.party, message) {
                 (Party::Card(port, _), message) => self.subnet.receive(now, port, message),
                 (Party::Caller(allowed), Message::Hello(hello))
-                    if allowed.is_none_or(|allowed| allowed.octets() == hello.address) =>
+                    if allowed.is_none_or(|allowed| allowed == hello.address()) =>
                 {
                     self.plug(now, token, &hello)?;
                 }
@@ -240,7 +240,7 @@ impl Server {
     }
 
     fn plug(&mut self, now: Instant, token: u64, hello: &Hello) -> io::Result<()> {
-        let address = hello.address.into();
+        let address = hello.address();
         // Only one live process has a wire address, so an older connection is a dead one.
         for old in self.tokens(|party| matches!(party, Party::Card(_, used) if used == address)) {
             self.disconnect(now, old, &io::ErrorKind::ConnectionReset.into());

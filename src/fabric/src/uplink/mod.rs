@@ -2,24 +2,25 @@
 
 mod host;
 mod options;
+mod routes;
 mod search;
 mod stream;
 mod venue;
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 pub use options::{BadSubnetName, SubnetName, UplinkOptions};
 use search::{Lead, Search};
 use softhca_subnet::Station;
 use softhca_subnet::cable::Message;
 pub use softhca_subnet::{Directory, Event as UplinkEvent, Master, Peer, Settings};
-use softhca_wire::{Mtu, Packet};
+use softhca_wire::{Gid, Packet};
 use stream::Stream;
 use venue::Venue;
 
@@ -31,6 +32,8 @@ const DISCARD_BACKLOG: usize = 4 << 20;
 const DISCONNECT_BACKLOG: usize = 8 << 20;
 /// How long a member on another host has to greet us.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long to wait for a port before going on without one.
+const JOIN_PATIENCE: Duration = Duration::from_secs(2);
 /// How far the switch's counters may lag behind direct traffic.
 const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -48,7 +51,7 @@ enum Phase {
     Joined,
 }
 
-/// The link to the switch. No call blocks.
+/// The link to the switch. Once it is open, no call blocks.
 ///
 /// Call [`Uplink::next_event`] when the descriptor is readable, and [`Uplink::flush`] after
 /// anything else.
@@ -58,6 +61,7 @@ pub struct Uplink {
     /// When the timer fires, or fired.
     alarm: Option<Instant>,
     station: Station,
+    peers: Vec<IpAddr>,
     events: VecDeque<UplinkEvent>,
     stream: Option<Stream>,
     phase: Phase,
@@ -69,9 +73,14 @@ pub struct Uplink {
 
 impl Uplink {
     /// Joins a subnet as the card at `address`, with the card's end of the cable off.
-    pub fn open(options: UplinkOptions, address: Ipv4Addr) -> io::Result<Self> {
+    pub fn open(options: UplinkOptions, address: IpAddr) -> io::Result<Self> {
         let venue = Venue::new(&options, address);
-        let mtu = venue.mtu()?.min(options.mtu.unwrap_or(Mtu::B4096));
+        let mtu = routes::check(&options, address)?;
+        let mut settings = options.settings;
+        if !options.peers.is_empty() {
+            // The port's GID is then the one that a peer derives from its address.
+            settings.set_prefix(Gid::of_address(address).prefix());
+        }
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         epoll.add(&timer, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
@@ -80,7 +89,8 @@ impl Uplink {
             epoll,
             timer,
             alarm: None,
-            station: Station::new(address, mtu, options.settings),
+            station: Station::new(address, mtu, settings),
+            peers: options.peers,
             events: VecDeque::new(),
             stream: None,
             phase: Phase::Pausing(now),
@@ -89,8 +99,27 @@ impl Uplink {
             complaint: String::new(),
         };
         uplink.call(now)?;
-        uplink.flush();
+        uplink.await_port(now + JOIN_PATIENCE)?;
         Ok(uplink)
+    }
+
+    /// Waiting lets a refusal end the command, and gives cards their ports in the order of starting.
+    fn await_port(&mut self, until: Instant) -> io::Result<()> {
+        loop {
+            self.flush();
+            let left = until.saturating_duration_since(Instant::now());
+            if self.is_joined() || left.is_zero() {
+                return Ok(());
+            }
+            let timeout = EpollTimeout::try_from(left).unwrap_or(EpollTimeout::MAX);
+            // An interrupted wait is only a short one.
+            let _ = self.epoll.wait(&mut [EpollEvent::empty()], timeout);
+            match self.work(Instant::now()) {
+                Err(error) if is_refusal(&error) => return Err(error),
+                Err(error) => self.hang_up(Instant::now(), &error),
+                Ok(()) => {}
+            }
+        }
     }
 
     pub fn subnet(&self) -> &SubnetName {
@@ -100,6 +129,15 @@ impl Uplink {
     /// It may be ahead of the events that have been taken.
     pub fn directory(&self) -> &Directory {
         self.station.directory()
+    }
+
+    /// The proxy of the peer at `address`, if this card named that peer and can reach it.
+    pub fn foreign_peer(&self, address: IpAddr) -> Option<&Peer> {
+        let peer = self
+            .peers
+            .contains(&address)
+            .then(|| self.directory().peer_at(address))?;
+        peer.filter(|peer| peer.port.flags.foreign())
     }
 
     /// Whether a switch has given this card a port.
@@ -189,6 +227,12 @@ impl Uplink {
         }
     }
 
+    fn sponsor_peers(&mut self) {
+        for peer in self.peers.clone() {
+            self.tell(&Message::Hello(self.station.sponsor(peer)));
+        }
+    }
+
     fn report_traffic(&mut self) {
         if self.station.has_traffic() {
             let traffic = self.station.take_traffic();
@@ -256,6 +300,7 @@ impl Uplink {
             (Phase::Calling { own, .. }, Message::Greeting(theirs)) if theirs == greeting() => {
                 self.phase = Phase::Joining;
                 self.tell(&Message::Hello(self.station.hello(own)));
+                self.sponsor_peers();
                 return Ok(());
             }
             (Phase::Calling { .. }, Message::Greeting(theirs))
@@ -272,7 +317,13 @@ impl Uplink {
                     self.search.succeed();
                     self.complaint.clear();
                 }
+                // A peer that was a card of this subnet needs a proxy once it has left.
+                let peer_left =
+                    matches!(message, Message::Unplugged(address) if self.peers.contains(&address));
                 let event = self.station.receive(now, message);
+                if peer_left {
+                    self.sponsor_peers();
+                }
                 if event != Some(UplinkEvent::Directory) || self.events.back() != event.as_ref() {
                     self.events.extend(event);
                 }
@@ -304,12 +355,11 @@ impl Uplink {
             .take()
             .map(|stream| stream.close(&self.epoll))
             .is_some();
-        // A switch that dies, or a member without one, is ordinary.
-        let is_trouble = !had_stream || error.get_ref().is_some();
+
         if self.phase == Phase::Joined {
             log::info!("lost the switch of subnet {}: {error}", self.subnet());
             self.events.push_back(self.station.lose_switch());
-        } else if is_trouble && self.complaint != error.to_string() {
+        } else if is_refusal(error) && self.complaint != error.to_string() {
             self.complaint = error.to_string();
             log::warn!("cannot join subnet {}: {error}", self.subnet());
         }
@@ -319,6 +369,12 @@ impl Uplink {
             self.search.pause(now)
         });
     }
+}
+
+/// Whether an error is one that we worded for the user. A switch that dies, or a member without
+/// one, is ordinary.
+fn is_refusal(error: &io::Error) -> bool {
+    error.get_ref().is_some()
 }
 
 impl AsFd for Uplink {

@@ -1,7 +1,7 @@
 //! Which subnet a card joins, and what it asks of it.
 
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use softhca_subnet::Settings;
@@ -62,7 +62,9 @@ pub struct UplinkOptions {
     pub settings: Settings,
     /// The wire addresses of the subnet's cards, if it spans hosts. Otherwise it is made of this
     /// user's cards on this host.
-    pub members: Vec<Ipv4Addr>,
-    /// A limit below that of the routes to the members.
+    pub members: Vec<IpAddr>,
+    /// The addresses of peers that speak only RoCEv2.
+    pub peers: Vec<IpAddr>,
+    /// A limit below that of the routes to members and peers.
     pub mtu: Option<Mtu>,
 }

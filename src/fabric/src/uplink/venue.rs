@@ -4,13 +4,13 @@
 //! owner. Across hosts it is a TCP port at the wire address of whichever member holds the switch.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::geteuid;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
-use softhca_wire::{Mtu, icrc};
+use softhca_wire::icrc;
 
 use super::{SubnetName, UplinkOptions};
 
@@ -19,20 +19,18 @@ const TCP_PORT: u16 = icrc::UDP_PORT;
 /// How long another host may be silent before it counts as dead.
 const SILENCE: Duration = Duration::from_secs(10);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(3);
-/// The most that IP, UDP, transport headers and the ICRC add to a payload.
-const OVERHEAD: u32 = 20 + 8 + 12 + 16 + 4 + 4;
 const BACKLOG: i32 = 512;
 
 #[derive(Clone, Debug)]
 pub(super) struct Venue {
     pub subnet: SubnetName,
-    pub own: Ipv4Addr,
+    pub own: IpAddr,
     /// In order, and without `own`. Empty for a subnet on one host.
-    pub others: Vec<Ipv4Addr>,
+    pub others: Vec<IpAddr>,
 }
 
 impl Venue {
-    pub fn new(options: &UplinkOptions, own: Ipv4Addr) -> Self {
+    pub fn new(options: &UplinkOptions, own: IpAddr) -> Self {
         let mut others = options.members.clone();
         others.retain(|&member| member != own);
         others.sort_unstable();
@@ -49,34 +47,12 @@ impl Venue {
     }
 
     /// The members whose switch wins over ours, should there be two.
-    pub fn seniors(&self) -> &[Ipv4Addr] {
+    pub fn seniors(&self) -> &[IpAddr] {
         &self.others[..self.others.partition_point(|&other| other < self.own)]
     }
 
-    /// The largest payload that the routes to all members carry in one datagram.
-    pub fn mtu(&self) -> io::Result<Mtu> {
-        let mut mtu = Mtu::B4096;
-        for &other in &self.others {
-            let socket = UdpSocket::bind((self.own, 0))?;
-            socket.connect((other, icrc::UDP_PORT)).map_err(|error| {
-                let reason = format!(
-                    "no route from {} to the subnet's member {other}: {error}",
-                    self.own
-                );
-                io::Error::new(error.kind(), reason)
-            })?;
-            let route = getsockopt(&socket, sockopt::IpMtu)?.unsigned_abs();
-            let fitting = (1..=mtu.into()).filter_map(|code: u8| Mtu::try_from(code).ok());
-            mtu = fitting
-                .filter(|mtu| mtu.bytes() + OVERHEAD <= route)
-                .max()
-                .unwrap_or_default();
-        }
-        Ok(mtu)
-    }
-
     /// A new socket, and the address of the switch if `holder` has it.
-    fn socket(&self, holder: Ipv4Addr) -> io::Result<(Socket, SockAddr)> {
+    fn socket(&self, holder: IpAddr) -> io::Result<(Socket, SockAddr)> {
         let kind = Type::STREAM.nonblocking();
         if !self.spans_hosts() {
             let name = format!("\0softhca/{}/{}", geteuid(), self.subnet);
@@ -85,21 +61,22 @@ impl Venue {
                 SockAddr::unix(name)?,
             ));
         }
+        let address = SocketAddr::new(holder, TCP_PORT);
         // Accepted sockets inherit these.
-        let socket = Socket::new(Domain::IPV4, kind, None)?;
+        let socket = Socket::new(Domain::for_address(address), kind, None)?;
         let keepalive = TcpKeepalive::new().with_time(KEEPALIVE_INTERVAL);
         socket.set_tcp_keepalive(&keepalive.with_interval(KEEPALIVE_INTERVAL))?;
         socket.set_tcp_user_timeout(Some(SILENCE))?;
         socket.set_tcp_nodelay(true)?;
         socket.set_reuse_address(true)?;
-        Ok((socket, SocketAddrV4::new(holder, TCP_PORT).into()))
+        Ok((socket, address.into()))
     }
 
     /// Begins to connect to the switch at `holder`. On one host the address does not matter.
-    pub fn dial(&self, holder: Ipv4Addr) -> io::Result<Socket> {
+    pub fn dial(&self, holder: IpAddr) -> io::Result<Socket> {
         let (socket, address) = self.socket(holder)?;
         if self.spans_hosts() {
-            socket.bind(&SocketAddrV4::new(self.own, 0).into())?;
+            socket.bind(&SocketAddr::new(self.own, 0).into())?;
         }
         match socket.connect(&address) {
             Err(error) if error.raw_os_error() == Some(nix::libc::EINPROGRESS) => {}
@@ -120,8 +97,8 @@ impl Venue {
     }
 
     /// Checks who has connected, and returns the only wire address that they may claim, if any.
-    pub fn admit(&self, socket: &Socket, from: &SockAddr) -> io::Result<Option<Ipv4Addr>> {
-        match from.as_socket_ipv4().map(|from| *from.ip()) {
+    pub fn admit(&self, socket: &Socket, from: &SockAddr) -> io::Result<Option<IpAddr>> {
+        match from.as_socket().map(|from| from.ip()) {
             None => self.check_user(socket).map(|()| None),
             Some(from) if from == self.own || self.others.contains(&from) => Ok(Some(from)),
             Some(from) => Err(io::Error::new(

@@ -12,7 +12,7 @@ mod top;
 mod trace;
 mod watchdog;
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::mpsc::{Sender, channel};
@@ -67,7 +67,7 @@ pub struct Args {
     monitor: Option<PathBuf>,
     /// The port's address for RoCEv2 [default: a free loopback address]
     #[arg(long, value_name = "IP")]
-    address: Option<Ipv4Addr>,
+    address: Option<IpAddr>,
     #[command(flatten)]
     subnet: SubnetArgs,
     /// Exit at the driver's first violation

@@ -43,6 +43,7 @@ fn port_row(card: &Peer) -> Value {
         "state": state,
         "lid": assigned(card.lid),
         "address": card.address,
+        "kind": if card.port.flags.foreign() { "peer" } else { "card" },
         "gid": card.gid.to_string(),
         "mtu": card.port.mtu().bytes(),
         "pkeys": Value::from_iter(pkeys.map(|pkey| pkey.to_string())),

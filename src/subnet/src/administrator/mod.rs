@@ -147,9 +147,13 @@ impl Administrator {
         })
     }
 
-    /// Sends what is due, and returns when to be called again.
-    pub fn poll(&mut self, now: Instant, switch: &mut Switch) -> Option<Instant> {
-        self.transfers.poll(now, switch)
+    /// Sends what is due.
+    pub fn poll(&mut self, now: Instant, switch: &mut Switch) {
+        self.transfers.poll(now, switch);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.transfers.deadline()
     }
 }
 

@@ -181,7 +181,7 @@ impl Transfers {
         self.0.retain(|(receiver, _), _| *receiver != port);
     }
 
-    pub fn poll(&mut self, now: Instant, switch: &mut Switch) -> Option<Instant> {
+    pub fn poll(&mut self, now: Instant, switch: &mut Switch) {
         self.0
             .retain(|_, transfer| transfer.deadline > now || transfer.attempts < ATTEMPTS);
         for transfer in self
@@ -194,6 +194,9 @@ impl Transfers {
             transfer.sent = transfer.acknowledged;
             transfer.send_window(now, switch);
         }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
         self.0.values().map(|transfer| transfer.deadline).min()
     }
 }

@@ -11,11 +11,13 @@ pub(crate) use node::{Node, answer};
 pub use port::LinkRequest;
 pub(crate) use port::Port;
 use softhca_wire::mad::{
-    self, Capabilities, Class, Datagram, MadHeader, NodeType, Notice, PortState, Smp, SmpAttribute,
-    SmpData, Status, TableModifier,
+    self, Capabilities, Class, Datagram, MadHeader, NodeType, Notice, PortInfo, PortState, Smp,
+    SmpAttribute, SmpData, Status, TableModifier,
 };
 use softhca_wire::{Gid, Guid, Lid, Mtu, OwnedPacket, Packet, Pkey};
 use zerocopy::big_endian::U16;
+
+use crate::cable::PortEntry;
 
 /// The number of an adapter's only port.
 const PORT: u8 = 1;
@@ -96,6 +98,14 @@ impl PortAgent {
             SmpAttribute::VlArbitrationTable => self.port.arbitration(modifier.high(), new),
             _ => self.node.attribute(smp, PORT, new),
         }
+    }
+
+    /// Takes on the state that the switch's end of the link shows, under the switch's master.
+    pub(crate) fn restore(&mut self, link: &PortEntry, switch: &PortInfo) {
+        self.port.restore(link);
+        let info = &mut self.port.info;
+        (info.lid, info.sm_lid, info.prefix) = (link.lid, switch.sm_lid, switch.prefix);
+        info.link.set_lmc(link.flags.lmc());
     }
 
     /// The physical link has trained, or has been lost.

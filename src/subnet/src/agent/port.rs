@@ -13,6 +13,7 @@ use zerocopy::big_endian::{U16, U64};
 
 use super::NodeIdentity;
 use super::performance::Counters;
+use crate::cable::{PortEntry, pkey_block};
 
 /// Links are four lanes wide at double data rate. Both are bit 1 of their masks.
 const ACTIVE_WIDTH_AND_SPEED: u8 = 0b10;
@@ -116,6 +117,15 @@ impl Port {
             self.set_physical_state(PhysicalState::Polling);
             self.counters.link_downed += 1;
         }
+    }
+
+    /// Brings the link up as it was under a switch that has died.
+    pub fn restore(&mut self, previous: &PortEntry) {
+        self.set_link(true);
+        self.set_state(previous.state().max(PortState::Init));
+        self.pkeys = previous.pkeys().collect();
+        let mtu = previous.mtu().min(self.info.mtu_capability());
+        self.info.lanes.set_neighbor_mtu(mtu.into());
     }
 
     /// Whether an SMP knows the M_Key, or `None` if it is to be dropped for not knowing it.
@@ -254,7 +264,7 @@ impl Port {
                 *pkey = Pkey(new.get());
             }
         }
-        Ok(mad::padded(&crate::cable::pkey_block(pkeys)))
+        Ok(mad::padded(&pkey_block(pkeys)))
     }
 
     /// The lane of each service level, for packets that came in by `input`.

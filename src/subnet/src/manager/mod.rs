@@ -212,14 +212,12 @@ impl Manager {
         }
     }
 
-    /// Sends the requests that are due, and returns when to be called again.
-    pub fn poll(&mut self, now: Instant, switch: &mut Switch) -> Option<Instant> {
-        if let Role::Standby { due, unanswered } = self.role {
-            return Some(if due <= now {
-                self.watch(now, switch, unanswered)
-            } else {
-                due
-            });
+    /// Sends the requests that are due.
+    pub fn poll(&mut self, now: Instant, switch: &mut Switch) {
+        if let Role::Standby { due, unanswered } = self.role
+            && due <= now
+        {
+            self.watch(now, switch, unanswered);
         }
         for (&number, adapter) in &mut self.adapters {
             if adapter.due.is_some_and(|due| due <= now) {
@@ -229,19 +227,25 @@ impl Manager {
                 switch.steer(now, PortNumber::MANAGEMENT, smp.directed(&[number.0]));
             }
         }
-        self.adapters
-            .values()
-            .filter_map(|adapter| adapter.due)
-            .min()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        match self.role {
+            Role::Standby { due, .. } => Some(due),
+            _ => self
+                .adapters
+                .values()
+                .filter_map(|adapter| adapter.due)
+                .min(),
+        }
     }
 
     /// Polls the guest that is master, or takes its place.
-    fn watch(&mut self, now: Instant, switch: &mut Switch, unanswered: u8) -> Instant {
+    fn watch(&mut self, now: Instant, switch: &mut Switch, unanswered: u8) {
         let master = switch.master_port();
         if unanswered >= WATCH_PATIENCE || master.is_some_and(|port| !switch.is_linked(port)) {
             log::info!("the master has gone, so the built-in manager takes over");
-            self.take_over(now, switch);
-            return now;
+            return self.take_over(now, switch);
         }
         if let Some(port) = master {
             self.activity += 1;
@@ -252,6 +256,5 @@ impl Manager {
         let due = now + WATCH_INTERVAL;
         let unanswered = unanswered + 1;
         self.role = Role::Standby { due, unanswered };
-        due
     }
 }

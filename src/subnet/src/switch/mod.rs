@@ -5,7 +5,7 @@ mod forwarding;
 mod tables;
 
 use std::collections::VecDeque;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -22,18 +22,6 @@ use crate::agent::{Node, Port};
 use crate::cable::{Hello, Message, PortEntry, PortFlags, SwitchEntry, Traffic, pkey_block};
 use crate::{NodeIdentity, PortNumber, PortSet, Settings};
 
-/// A locally administered GUID, the same for each of a subnet's successive switches.
-const IDENTITY: NodeIdentity<'static> = NodeIdentity {
-    guid: Guid(0x0200_0000_0000_0001),
-    vendor_id: 0x02_0000,
-    device_id: 1,
-    revision: 1,
-    description: "softhca switch",
-    mtu: Mtu::B4096,
-    gids: 1,
-    pkeys: Settings::PARTITIONS as u16,
-};
-
 /// How long the cards of a dead switch are given to find this one.
 const SETTLING_TIME: Duration = Duration::from_millis(500);
 const TRAP_INTERVAL: Duration = Duration::from_secs(1);
@@ -41,9 +29,10 @@ const TRAP_ATTEMPTS: u8 = 5;
 
 /// What is plugged into a port.
 struct Card {
-    address: Ipv4Addr,
+    address: IpAddr,
     enabled: bool,
     holds_switch: bool,
+    foreign: bool,
     /// The port's entry, as the cards last heard it.
     published: Option<PortEntry>,
 }
@@ -74,20 +63,33 @@ pub(crate) struct Switch {
 }
 
 impl Switch {
+    /// A locally administered GUID, the same for each of a subnet's successive switches.
+    pub const IDENTITY: NodeIdentity<'static> = NodeIdentity {
+        guid: Guid(0x0200_0000_0000_0001),
+        vendor_id: 0x02_0000,
+        device_id: 1,
+        revision: 1,
+        description: "softhca switch",
+        mtu: Mtu::B4096,
+        gids: 1,
+        pkeys: Settings::PARTITIONS as u16,
+    };
+
     pub fn new() -> Self {
         let capabilities =
             Capabilities::TRAPS | Capabilities::SL_MAPPING | Capabilities::SYSTEM_IMAGE_GUID;
-        let mut own = Port::addressable(&IDENTITY, capabilities);
+        let mut own = Port::addressable(&Self::IDENTITY, capabilities);
         own.set_link(true);
         own.set_state(PortState::Active);
-        let external = PortNumber::external().map(|_| Port::new(IDENTITY.mtu, IDENTITY.pkeys));
+        let external =
+            PortNumber::external().map(|_| Port::new(Self::IDENTITY.mtu, Self::IDENTITY.pkeys));
         let ports: Vec<Port> = [own].into_iter().chain(external).collect();
         Self {
-            node: Node::new(&IDENTITY, NodeType::Switch, PortNumber::LAST.0),
+            node: Node::new(&Self::IDENTITY, NodeType::Switch, PortNumber::LAST.0),
             info: SwitchInfo {
                 linear_capacity: UNICAST_LIDS.into(),
                 multicast_capacity: MULTICAST_LIDS.into(),
-                enforcement_capacity: IDENTITY.pkeys.into(),
+                enforcement_capacity: Self::IDENTITY.pkeys.into(),
                 features: SwitchFeatures::new()
                     .with_inbound_enforcement(true)
                     .with_outbound_enforcement(true),
@@ -98,10 +100,10 @@ impl Switch {
             tables: Tables::new(),
             settings: Settings::default(),
             plugged: PortSet::default(),
-            by_guid: [(IDENTITY.guid, PortNumber::MANAGEMENT)]
+            by_guid: [(Self::IDENTITY.guid, PortNumber::MANAGEMENT)]
                 .into_iter()
                 .collect(),
-            narrowest: IDENTITY.mtu,
+            narrowest: Self::IDENTITY.mtu,
             published: None,
             settles: None,
             claimant: None,
@@ -150,7 +152,7 @@ impl Switch {
     /// The GUID of the adapter on a port, or the switch's own.
     pub fn guid(&self, number: PortNumber) -> Guid {
         self.card(number)
-            .map_or(IDENTITY.guid, |card| Guid::of_address(card.address))
+            .map_or(Self::IDENTITY.guid, |card| Guid::of_address(card.address))
     }
 
     pub fn gid(&self, number: PortNumber) -> Gid {
@@ -190,15 +192,16 @@ impl Switch {
         self.introduce(number);
         self.plugged.set(number, true);
         self.cards[number.index()] = Some(Card {
-            address: hello.address.into(),
+            address: hello.address(),
             enabled: hello.flags.enabled(),
             holds_switch: hello.flags.holds_switch(),
+            foreign: hello.flags.foreign(),
             published: None,
         });
         let mtu = hello.flags.mtu().try_into().unwrap_or_default();
         self.narrowest = self.narrowest.min(mtu);
         self.by_guid.insert(self.guid(number), number);
-        *self.port_mut(number) = Port::new(mtu, IDENTITY.pkeys);
+        *self.port_mut(number) = Port::new(mtu, Self::IDENTITY.pkeys);
         if previous.flags.disabled() {
             self.port_mut(number)
                 .set_physical_state(PhysicalState::Disabled);
@@ -242,11 +245,7 @@ impl Switch {
         }
         self.tables.assign(number, lids);
         let port = self.port_mut(number);
-        port.set_link(true);
-        port.set_state(previous.state().max(PortState::Init));
-        port.pkeys = previous.pkeys().collect();
-        let mtu = previous.mtu().min(port.info.mtu_capability());
-        port.info.lanes.set_neighbor_mtu(mtu.into());
+        port.restore(previous);
         port.info
             .limits
             .set_enforce_inbound(previous.flags.enforce_inbound());
@@ -334,13 +333,14 @@ impl Switch {
         let (port, card) = (self.port(number), self.card(number));
         let lids = self.tables.lids(number).take(1 << 7).count();
         PortEntry {
-            address: card.map_or([0; 4], |card| card.address.octets()),
+            address: card.map_or([0; _], |card| Gid::of_address(card.address).0),
             number,
             flags: PortFlags::new()
                 .with_state(port.info.state().into())
                 .with_mtu(port.info.mtu().into())
                 .with_lmc(lids.max(1).ilog2() as u8)
                 .with_holds_switch(card.is_some_and(|card| card.holds_switch))
+                .with_foreign(card.is_some_and(|card| card.foreign))
                 .with_disabled(port.info.physical_state() == PhysicalState::Disabled)
                 .with_enforce_inbound(port.info.limits.enforce_inbound())
                 .with_enforce_outbound(port.info.limits.enforce_outbound()),
@@ -386,8 +386,8 @@ impl Switch {
         self.claimant.or(self.tables.route(self.own().sm_lid()))
     }
 
-    /// Sends the link trap when it is due, and returns when to be called again.
-    pub fn poll(&mut self, now: Instant) -> Option<Instant> {
+    /// Sends the link trap if it is due.
+    pub fn poll(&mut self, now: Instant) {
         self.settles.take_if(|end| *end <= now);
         if let Some((_, attempts)) = self.trap.take_if(|(due, _)| *due <= now)
             && self.has_guest_master()
@@ -400,6 +400,9 @@ impl Switch {
             );
             self.trap = (attempts > 1).then(|| (now + TRAP_INTERVAL, attempts - 1));
         }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
         self.trap
             .map(|(due, _)| due)
             .into_iter()

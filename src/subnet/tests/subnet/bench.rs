@@ -1,6 +1,6 @@
 //! Cards that are no more than their agents, cabled to a subnet.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::{Duration, Instant};
 
 use softhca_subnet::cable::Message;
@@ -103,8 +103,8 @@ impl Bench {
         bench
     }
 
-    pub fn address(card: usize) -> Ipv4Addr {
-        (u32::from(Ipv4Addr::new(127, 1, 0, 1)) + card as u32).into()
+    pub fn address(card: usize) -> IpAddr {
+        Ipv4Addr::from_bits(0x7f01_0001 + card as u32).into()
     }
 
     /// A new card, whose network carries `mtu`, with its cable on but not plugged in.

@@ -6,4 +6,5 @@ mod bring_up;
 mod healing;
 mod multicast;
 mod nonsense;
+mod proxies;
 mod takeover;

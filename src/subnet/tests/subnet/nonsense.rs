@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 use softhca_subnet::cable::{Hello, Message};
-use softhca_wire::Lid;
 use softhca_wire::mad::{self, Datagram, MadHeader};
+use softhca_wire::{Gid, Lid};
 use zerocopy::FromBytes;
 
 use crate::bench::Bench;
@@ -57,8 +57,17 @@ fn random_mads_and_hellos_are_survived() {
             if step % 30 == 29 {
                 let mut hello =
                     Hello::read_from_bytes(&bytes::<{ size_of::<Hello>() }>(rng)).unwrap();
-                hello.address = [10, 0, 0, (step / 30) as u8];
-                bench.subnet.plug(bench.now, &hello).unwrap();
+                hello.address = Gid::of_address(Bench::address(10 + step / 30)).0;
+                match hello.flags.foreign() || rng.bool() {
+                    true => bench.tell(
+                        0,
+                        Message::Hello(Hello {
+                            flags: hello.flags.with_foreign(true),
+                            ..hello
+                        }),
+                    ),
+                    false => assert!(bench.subnet.plug(bench.now, &hello).is_some()),
+                }
                 bench.wait(rng.u64(..3000));
             }
         }

@@ -1,10 +1,12 @@
 //! Management datagrams, or MADs (InfiniBand Architecture, volume 1, chapters 13 to 16).
 
 mod administration;
+mod communication;
 mod performance;
 mod smp;
 
 pub use administration::*;
+pub use communication::*;
 use num_enum::{FromPrimitive, IntoPrimitive};
 pub use performance::*;
 pub use smp::*;
