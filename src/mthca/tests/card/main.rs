@@ -1,0 +1,7 @@
+//! The card in memory, driven as `ib_mthca` drives it.
+
+mod commands;
+mod driver;
+mod hostile;
+mod monitor;
+mod queues;
