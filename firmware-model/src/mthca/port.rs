@@ -1,11 +1,15 @@
 //! The port's commands: opening and closing it, and its management agents behind MAD_IFC.
 
+use std::time::{Duration, Instant};
+
 use softhca_subnet::{LinkRequest, NodeIdentity, PortAgent};
 use softhca_wire::{Guid, Link, big_endian_bits, layout};
 use zerocopy::big_endian::{U32, U64};
 
 use super::{Bus, Command, Refusal, Status, limits};
 
+/// A real link takes a while to train, and Linux counts on that: it opens the port before it can answer a manager.
+const TRAINING: Duration = Duration::from_millis(400);
 /// Mellanox's OUI.
 const VENDOR_OUI: u32 = 0x00_02c9;
 
@@ -40,6 +44,8 @@ pub struct Port {
     pub agent: PortAgent,
     /// Between INIT_IB and CLOSE_IB.
     open: bool,
+    /// When the card turns its end of the link on.
+    trained_at: Option<Instant>,
 }
 
 fn check_port(command: &Command) -> Result<(), Refusal> {
@@ -61,7 +67,20 @@ impl Port {
             gids: limits::GIDS,
             pkeys: limits::PKEYS,
         });
-        Self { agent, open: false }
+        Self {
+            agent,
+            open: false,
+            trained_at: None,
+        }
+    }
+
+    /// Turns the link on if that is due, or else returns when it will be.
+    #[inline]
+    pub fn train(&mut self, now: Instant, link: &mut dyn Link) -> Option<Instant> {
+        if self.trained_at.take_if(|due| *due <= now).is_some() {
+            link.set_enabled(true);
+        }
+        self.trained_at
     }
 
     pub fn link_changed(&mut self, up: bool) {
@@ -81,7 +100,7 @@ impl Port {
                 .set_system_image_guid(Guid(init.system_image.get()));
         }
         self.open = true;
-        bus.link.set_enabled(true);
+        self.trained_at = Some(bus.now + TRAINING);
         Ok(())
     }
 
@@ -92,7 +111,7 @@ impl Port {
     }
 
     pub(super) fn shut(&mut self, link: &mut dyn Link) {
-        self.open = false;
+        (self.open, self.trained_at) = (false, None);
         self.drop_link(link);
     }
 

@@ -47,6 +47,12 @@ pub trait Card: Send {
     /// A write of 1 to 8 bytes that lies within a BAR.
     fn write(&mut self, io: &mut Io<'_>, bar: u8, offset: u64, data: &[u8]);
 
+    /// Whether the latest write was one of a stream of doorbells that the guest is not waiting on.
+    /// Its work may then be put off for some microseconds, to be done with that of the next ones.
+    fn is_streaming(&self) -> bool {
+        false
+    }
+
     /// Returns to the power-on state, with the link turned off.
     fn reset(&mut self, io: &mut Io<'_>);
 

@@ -3,11 +3,13 @@
 use bitfield_struct::bitfield;
 use softhca_card::{Category, Io, Note};
 use softhca_firmware::mthca::limits::COMMAND_DOORBELL;
-use softhca_firmware::mthca::{Arm, Batch, Cqn, Event, Shape, Uar};
+use softhca_firmware::mthca::{Arm, Batch, CompletionQueue, Cqn, Event, Shape, Uar};
+use softhca_pci::GuestMemory;
 use softhca_roce::State;
 use softhca_wire::Qpn;
 
 use crate::command::CommandRegister;
+use crate::streak::Evidence;
 use crate::{Mthca, cq};
 
 const SEND: u64 = 0x10;
@@ -128,7 +130,7 @@ impl Mthca {
                 let qpn = Qpn::new(SendDoorbell::from(value).qpn());
                 io.journal
                     .note(Category::Doorbells, Some(qpn), note(value, describe_send));
-                self.ring_send(uar, value.into())
+                self.ring_send(io.memory, uar, value.into())
                     .unwrap_or_else(|rule| io.journal.violation(format_args!("QP {qpn}"), rule));
             }
             (ARM, _, Some(value)) => {
@@ -144,7 +146,12 @@ impl Mthca {
     }
 
     /// The doorbell is trusted over the first WQE's predecessor, whose link a rejected request leaves stale.
-    fn ring_send(&mut self, uar: Uar, doorbell: SendDoorbell) -> Result<(), &'static str> {
+    fn ring_send(
+        &mut self,
+        memory: &GuestMemory,
+        uar: Uar,
+        doorbell: SendDoorbell,
+    ) -> Result<(), &'static str> {
         self.counters.send_doorbells += 1;
         let (hca, qpn) = (&mut self.firmware.hca, Qpn::new(doorbell.qpn()));
         let qp = hca
@@ -156,6 +163,12 @@ impl Mthca {
             return Err("a send doorbell must be rung in the queue pair's own UAR");
         }
         hca.scheduler.wake(qpn, &mut qp.ticket);
+        let polled = |cq: &CompletionQueue| cq.occupancy(memory, &self.firmware.icm) == 0;
+        self.streak.ring(&Evidence {
+            busy: qp.send.announced > 0 || qp.transport.requests().next().is_some(),
+            collected: qp.send.last_signalled && hca.cqs.get(qp.send_cq).is_some_and(polled),
+            arrivals: self.transport_counters.messages_received,
+        });
         let count = if doorbell.count() == 0 {
             256
         } else {

@@ -11,6 +11,7 @@ mod monitor;
 mod port;
 mod queues;
 mod registers;
+mod streak;
 mod turns;
 mod wqe;
 
@@ -29,6 +30,7 @@ use self::command::CommandRegister;
 use self::counters::Counters;
 use self::doorbells::HalfDoorbell;
 use self::port::{Multicast, Tally};
+use self::streak::Streak;
 
 const REGISTERS_BAR: u8 = 0;
 const DOORBELLS_BAR: u8 = 2;
@@ -41,6 +43,7 @@ pub struct Mthca {
     half_doorbells: Vec<HalfDoorbell>,
     multicast: Multicast,
     tally: Tally,
+    streak: Streak,
     /// The error buffer shows a catastrophic error.
     catastrophe: bool,
     counters: Counters,
@@ -57,6 +60,7 @@ impl Mthca {
             half_doorbells: Vec::new(),
             multicast: Multicast::default(),
             tally: Tally::default(),
+            streak: Streak::default(),
             catastrophe: false,
             counters: Counters::default(),
             transport_counters: softhca_roce::Counters::default(),
@@ -123,6 +127,7 @@ impl Card for Mthca {
     }
 
     fn write(&mut self, io: &mut Io<'_>, bar: u8, offset: u64, data: &[u8]) {
+        self.streak.streaming = false;
         let (words, rest) = data.as_chunks();
         if !rest.is_empty() || !offset.is_multiple_of(4) {
             return io.journal.violation(
@@ -140,6 +145,10 @@ impl Card for Mthca {
                 _ => self.write_doorbell(io, offset, word),
             }
         }
+    }
+
+    fn is_streaming(&self) -> bool {
+        self.streak.streaming
     }
 
     fn reset(&mut self, io: &mut Io<'_>) {
@@ -167,7 +176,8 @@ impl Card for Mthca {
     }
 
     fn poll(&mut self, io: &mut Io<'_>) -> Option<Instant> {
-        let next = self.deal_turns(io);
+        let training = self.firmware.port.train(io.now, io.link);
+        let next = self.deal_turns(io).into_iter().chain(training).min();
         while let Some(packet) = self.multicast.looped.pop_front() {
             self.dispatch(io, packet.as_packet());
         }

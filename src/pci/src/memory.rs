@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use vm_memory::{Bytes, FileOffset, GuestAddress, MmapRegion, VolatileMemory, VolatileSlice};
@@ -31,7 +32,9 @@ struct Window {
 /// Windows of guest memory by bus address. The guest may change any byte at any time.
 #[derive(Default)]
 pub struct GuestMemory {
-    windows: BTreeMap<u64, Window>,
+    windows: BTreeMap<u64, Arc<Window>>,
+    /// Nearly every access is to the bulk of the guest's RAM, which is found without a search.
+    largest: Option<(u64, Arc<Window>)>,
     bus_master: bool,
     failure: Cell<Option<DmaError>>,
 }
@@ -44,7 +47,8 @@ impl GuestMemory {
             writable: true,
         };
         Ok(Self {
-            windows: BTreeMap::from([(0, window)]),
+            windows: BTreeMap::from([(0, Arc::new(window))]),
+            largest: None,
             bus_master: true,
             failure: Cell::default(),
         })
@@ -82,8 +86,15 @@ impl GuestMemory {
         );
         let mapping = mapping.map_err(io::Error::other)?;
         self.unmap(range.clone());
-        self.windows
-            .insert(range.start, Window { mapping, writable });
+        let window = Arc::new(Window { mapping, writable });
+        if self
+            .largest
+            .as_ref()
+            .is_none_or(|(_, largest)| largest.mapping.size() < window.mapping.size())
+        {
+            self.largest = Some((range.start, window.clone()));
+        }
+        self.windows.insert(range.start, window);
         Ok(())
     }
 
@@ -93,6 +104,7 @@ impl GuestMemory {
             && start + window.mapping.size() as u64 > range.start
         {
             self.windows.remove(&start);
+            self.largest.take_if(|(largest, _)| *largest == start);
         }
     }
 
@@ -121,7 +133,14 @@ impl GuestMemory {
             return Err(DmaError::NotBusMaster);
         }
         let unmapped = DmaError::Unmapped(address);
-        let (start, window) = self.windows.range(..=address).next_back().ok_or(unmapped)?;
+        let (start, window) = match &self.largest {
+            Some((start, window))
+                if address.wrapping_sub(*start) < window.mapping.size() as u64 =>
+            {
+                (start, window)
+            }
+            _ => self.windows.range(..=address).next_back().ok_or(unmapped)?,
+        };
         let offset = (address - start) as usize;
         let room = window
             .mapping

@@ -175,6 +175,7 @@ impl Hca {
             signal_all: context.requester.signal_all(),
             batches: VecDeque::new(),
             announced: 0,
+            last_signalled: false,
         };
         let mtu = if service == Service::Ud {
             mtu(context)?

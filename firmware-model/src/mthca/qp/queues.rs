@@ -44,6 +44,8 @@ pub struct SendQueue {
     pub batches: VecDeque<Batch>,
     /// The WQEs in all batches.
     pub announced: u32,
+    /// The latest WQE fetched asked for a completion.
+    pub last_signalled: bool,
 }
 
 /// Receives are announced by a doorbell record alone.

@@ -9,7 +9,7 @@ use softhca_card::{Card, Category, Fault, Faults, Io, Journal, Occasion};
 use softhca_fabric::uplink::UplinkEvent;
 use softhca_fabric::{Datagram, Loopback, Port};
 use softhca_monitor::Refusal;
-use softhca_pci::{Device, Endpoint};
+use softhca_pci::Endpoint;
 use softhca_wire::{Packet, Qpn};
 use vmm_sys_util::timerfd::TimerFd;
 
@@ -25,7 +25,7 @@ const LOOPBACK_ROUNDS: usize = 2;
 
 pub struct Host {
     card: Box<dyn Card>,
-    endpoint: Endpoint,
+    pub endpoint: Endpoint,
     pub tap: Tap,
     pub journal: Journal,
     pub faults: Faults,
@@ -180,6 +180,29 @@ impl Host {
         self.endpoint.deliver_interrupts(self.now)
     }
 
+    pub fn now(&self) -> Instant {
+        self.now
+    }
+
+    pub fn read(&mut self, bar: u8, offset: u64, data: &mut [u8]) {
+        self.call(|card, io| card.read(io, bar, offset, data));
+        self.trace_access("read", bar, offset, data);
+    }
+
+    /// Returns whether the write was one of a stream.
+    pub fn write(&mut self, bar: u8, offset: u64, data: &[u8]) -> bool {
+        self.trace_access("write", bar, offset, data);
+        self.call(|card, io| card.write(io, bar, offset, data));
+        self.card.is_streaming()
+    }
+
+    pub fn reset(&mut self) {
+        self.journal
+            .trace(Category::States, None, || "PCI reset".into());
+        self.watchdog.card_was_reset();
+        self.call(|card, io| card.reset(io));
+    }
+
     fn trace_access(&self, verb: &str, bar: u8, offset: u64, data: &[u8]) {
         self.journal.trace(Category::Registers, None, || {
             let name = self.card.register_name(bar, offset).unwrap_or_default();
@@ -247,6 +270,18 @@ impl Host {
         .min()
     }
 
+    /// Ends the step. Work that it leaves goes to the network thread.
+    pub fn end_step(&mut self) {
+        if let Some(due) = self.finish_step() {
+            self.wake_at(due);
+        }
+    }
+
+    /// Leaves the step's work to a later one, which comes within `delay`.
+    pub fn postpone(&mut self, delay: Duration) {
+        self.wake_at(self.now + delay);
+    }
+
     fn wake_at(&mut self, due: Instant) {
         if self.alarm.is_none_or(|alarm| due < alarm) {
             // A delay of zero would disarm the timer.
@@ -285,7 +320,8 @@ impl SharedHost {
         Ok(Self(Arc::new(Mutex::new(host))))
     }
 
-    fn lock(&self) -> MutexGuard<'_, Host> {
+    /// Begins a step, which the caller must end or postpone.
+    pub fn lock(&self) -> MutexGuard<'_, Host> {
         let mut host = self
             .0
             .lock()
@@ -300,13 +336,10 @@ impl SharedHost {
         (host.timer.as_raw_fd(), host.port().uplink_fd().as_raw_fd())
     }
 
-    /// Runs one step. Work that it leaves goes to the network thread.
     pub fn step<R>(&self, work: impl FnOnce(&mut Host) -> R) -> R {
         let mut host = self.lock();
         let result = work(&mut host);
-        if let Some(due) = host.finish_step() {
-            host.wake_at(due);
-        }
+        host.end_step();
         result
     }
 
@@ -320,34 +353,5 @@ impl SharedHost {
             None => {}
         }
         false
-    }
-}
-
-impl Device for SharedHost {
-    fn with_endpoint<R>(&mut self, change: impl FnOnce(&mut Endpoint) -> R) -> R {
-        self.step(|host| change(&mut host.endpoint))
-    }
-
-    fn read(&mut self, bar: u8, offset: u64, data: &mut [u8]) {
-        self.step(|host| {
-            host.call(|card, io| card.read(io, bar, offset, data));
-            host.trace_access("read", bar, offset, data);
-        });
-    }
-
-    fn write(&mut self, bar: u8, offset: u64, data: &[u8]) {
-        self.step(|host| {
-            host.trace_access("write", bar, offset, data);
-            host.call(|card, io| card.write(io, bar, offset, data));
-        });
-    }
-
-    fn reset(&mut self) {
-        self.step(|host| {
-            host.journal
-                .trace(Category::States, None, || "PCI reset".into());
-            host.watchdog.card_was_reset();
-            host.call(|card, io| card.reset(io));
-        });
     }
 }

@@ -6,6 +6,7 @@ mod host;
 mod listener;
 mod monitor;
 mod network;
+mod slot;
 mod subnet_view;
 mod tap;
 mod top;
@@ -150,8 +151,9 @@ pub fn run(args: Args) -> Result<()> {
         let commands = monitor::commands(&host, args.model.to_string());
         spawn("monitor", &ended, move || commands.serve(&listener))?;
     }
-    let mut slot = host.clone();
+    let slot_host = host.clone();
     spawn("vfio-user", &ended, move || {
+        let mut slot = slot::Slot::new(slot_host);
         loop {
             server
                 .serve_client(&mut slot)
