@@ -1,8 +1,10 @@
 //! `softhca lab` and `softhca demo`, as their users see them.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::thread::sleep;
@@ -210,11 +212,100 @@ fn a_host_without_apt_is_told_what_to_supply_and_that_suffices() {
 }
 
 #[test]
+fn cards_behind_an_iommu_survive_removal_under_traffic() {
+    Lab::new("mthca,qib")
+        .arg("--iommu")
+        .arg("--strict")
+        .arg("--trace=commands")
+        .run("lab-replug.sh")
+        .assert_success()
+        .assert_contains("QUERY_FW")
+        .assert_contains("[node0] mthca is back, with DMA mode DMA\n")
+        .assert_contains("[node1] qib is back, with DMA mode DMA\n");
+}
+
+#[test]
+fn a_built_tree_boots_with_a_replaced_module_once_the_debugger_lets_it() {
+    let _turn = take_turn();
+    let tree = tempdir().unwrap();
+    imitate_a_built_tree(tree.path());
+    let module = tree.path().join("rdma_rxe.ko");
+    fs::copy(
+        tree.path().join("drivers/infiniband/sw/rxe/rdma_rxe.ko"),
+        &module,
+    )
+    .unwrap();
+    let lab = Lab::new("rxe").kernel(tree.path().to_str().unwrap());
+    let lab = lab.arg("--module").arg(module).arg("--gdb");
+    let mut lab = Running::piped(lab.command("lab-modules.sh"));
+
+    lab.expect("gdb -ex 'target remote ");
+    let socket = lab.expect(".gdb");
+    let mut stub = loop {
+        match UnixStream::connect(&socket) {
+            Ok(stub) => break stub,
+            Err(_) => assert_eq!(lab.process.try_wait().unwrap(), None),
+        }
+        sleep(Duration::from_millis(20));
+    };
+    // In gdb's protocol: why have you stopped? Then: continue.
+    stub.write_all(b"$?#3f").unwrap();
+    let mut answer = [0; 3];
+    stub.read_exact(&mut answer).unwrap();
+    assert_eq!(&answer, b"+$T");
+    stub.write_all(b"+$c#63").unwrap();
+
+    lab.expect("[node0] kernel/drivers/infiniband/core/ib_core.ko\n");
+    lab.expect("[node0] updates/rdma_rxe.ko\n");
+    assert!(lab.process.wait().unwrap().success());
+}
+
+/// Lays out Debian's kernel, and the modules that an rxe node needs, as `make` leaves them.
+fn imitate_a_built_tree(tree: &Path) {
+    let bench = softhca_lab::Bench::provide(&Default::default()).unwrap();
+    let modules = bench.kernel.modules.unwrap();
+    let put = |name: &str, content: &[u8]| {
+        fs::create_dir_all(tree.join(name).parent().unwrap()).unwrap();
+        fs::write(tree.join(name), content).unwrap();
+    };
+    put(
+        "arch/x86/boot/bzImage",
+        &fs::read(bench.kernel.image).unwrap(),
+    );
+
+    let needed = ["/virtio_", "/ext4.", "/crc32", "/9p", "/rdma_rxe."];
+    let dependencies = fs::read_to_string(modules.join("modules.dep")).unwrap();
+    let files: BTreeSet<_> = (dependencies.lines())
+        .filter(|line| {
+            let (module, _) = line.split_once(':').unwrap();
+            needed.iter().any(|name| module.contains(name))
+        })
+        .flat_map(|line| line.split([':', ' ']).filter(|file| !file.is_empty()))
+        .collect();
+    let mut order = String::new();
+    for file in files {
+        let mut xzcat = Command::new(&bench.busybox);
+        let module = xzcat.arg("xzcat").arg(modules.join(file)).output().unwrap();
+        let stem = file
+            .trim_start_matches("kernel/")
+            .trim_end_matches(".ko.xz");
+        put(&format!("{stem}.ko"), &module.stdout);
+        order += &format!("{stem}.o\n");
+    }
+    put("modules.order", order.as_bytes());
+}
+
+#[test]
 fn mistakes_are_named_with_their_remedy() {
     let not_that = script("lab-oops.sh").display().to_string();
     let one = || Lab::new("mthca");
     for (lab, message) in [
-        (Lab::new("mthca,rxe"), "cannot join rxe nodes"),
+        (
+            Lab::new("mthca,rxe").arg("--ethernet=hub"),
+            "on a tap bridge",
+        ),
+        (one().arg("--gdb=1"), "from 0 to 0"),
+        (one().arg("--module").arg(&not_that), "uncompressed .ko"),
         (Lab::new("mlx5"), "one of mthca, qib, rxe"),
         (Lab::new(&"rxe,".repeat(65)), "1 to 64 nodes"),
         (Lab::new("qib").kernel("backports"), "use --kernel stable"),

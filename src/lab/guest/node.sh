@@ -31,20 +31,16 @@ open_ports() {
 start_ethernet() {
     echo "node$NODE" >/proc/sys/kernel/hostname
     echo "$(<$lab/hosts)" >/etc/hosts
+    # eth0 must not answer for ib0's address, which the card may have on the bridge.
+    echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
     modprobe virtio_net
-    ip -batch - <<END
-link set lo up
-address add ${ethernet_address:?} dev eth0
-link set eth0 mtu ${ethernet_mtu:?} up
-END
-}
-
-start_ipoib() {
-    modprobe ib_ipoib && ip -batch - <<END
-address add ${ipoib_address:?} dev ib0
-address add ${ipoib_address6:?} dev ib0 nodad
-link set ib0 up
-END
+    {
+        echo 'link set lo up'
+        # The order of the addresses is that of Soft-RoCE's GIDs.
+        [[ $MODEL != rxe ]] || echo "address add ${rdma_address:?} dev eth0"
+        echo "address add ${ethernet_address:?} dev eth0"
+        echo "link set eth0 mtu ${ethernet_mtu:?} up"
+    } | ip -batch -
 }
 
 # await WHAT FILE PATTERN: waits until the line in a sysfs file matches.
@@ -64,7 +60,7 @@ await_port() {
         fail "$driver loaded, but found no device or gave up on it; --wait driver lets you look"
     fi
     if [[ $MODEL != rxe ]]; then
-        start_ipoib || fail "cannot bring up ib0: the kernel needs ib_ipoib and IPv6"
+        ib0-up || fail "cannot bring up ib0: the kernel needs ib_ipoib and IPv6"
     fi
     await 'the port' "$state" "$1"
 }

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::os::unix::fs::FileTypeExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -51,8 +51,18 @@ pub enum KernelChoice {
     Stable,
     /// That of the stable release's backports.
     Backports,
-    /// The user's own.
+    /// The user's own: a bzImage, or a built tree.
     Path(PathBuf),
+}
+
+impl KernelChoice {
+    /// The folder in which the user built the kernel, if they named one.
+    pub(crate) fn tree(&self) -> Option<&Path> {
+        match self {
+            Self::Path(path) if path.is_dir() => Some(path),
+            _ => None,
+        }
+    }
 }
 
 impl FromStr for KernelChoice {
@@ -87,7 +97,7 @@ pub enum Wait {
 pub enum Ethernet {
     /// A switch inside the lab's process, which needs no privileges.
     Hub,
-    /// Tap devices on a bridge in a private network namespace, with an MTU of 9000.
+    /// Tap devices on a bridge in a private network namespace, with jumbo frames.
     Tap,
 }
 
@@ -102,6 +112,8 @@ pub struct Sources {
     pub qemu: Option<PathBuf>,
     /// The guests' kernel.
     pub kernel: KernelChoice,
+    /// Module files that replace or join the kernel's own.
+    pub modules: Vec<PathBuf>,
     /// A raw ext4 image, in place of the Debian guest.
     pub rootfs: Option<PathBuf>,
     /// Debian packages to add to the guest.
@@ -129,8 +141,12 @@ pub struct Lab {
     pub timeout: Option<Duration>,
     /// A host folder that every node sees as `/share`.
     pub share: Option<PathBuf>,
-    /// What joins the nodes' Ethernet devices.
-    pub ethernet: Ethernet,
+    /// What joins the nodes' Ethernet devices; `None` takes the hub unless taps are needed.
+    pub ethernet: Option<Ethernet>,
+    /// Whether the cards sit behind an IOMMU.
+    pub iommu: bool,
+    /// The node that waits for a debugger before its first instruction.
+    pub debugged: Option<usize>,
     /// Each node's processors.
     pub cpus: u8,
     /// Each node's RAM.
@@ -155,13 +171,20 @@ impl Lab {
             wait: Wait::Active,
             timeout: None,
             share: None,
-            ethernet: Ethernet::Hub,
+            ethernet: None,
+            iommu: false,
+            debugged: None,
             cpus: 1,
             memory_mib: 1024,
             kernel_words: Vec::new(),
             serve_arguments: Vec::new(),
             qemu_arguments: Vec::new(),
         })
+    }
+
+    /// Whether emulated cards meet Soft-RoCE.
+    pub(crate) fn is_mixed(&self) -> bool {
+        self.nodes.contains(&NodeKind::Rxe) && self.nodes.iter().any(|kind| kind.is_card())
     }
 
     /// Refuses what cannot work, before anything is fetched or started.
@@ -173,8 +196,13 @@ impl Lab {
         );
         let cards = self.nodes.iter().filter(|kind| kind.is_card()).count();
         ensure!(
-            cards == 0 || cards == count,
-            "the lab cannot join rxe nodes to emulated cards: give --nodes only rxe, or only mthca and qib"
+            !self.is_mixed() || (self.attached.is_empty() && self.ethernet != Some(Ethernet::Hub)),
+            "rxe nodes reach cards on a tap bridge of the lab's own; leave out --attach and --ethernet"
+        );
+        ensure!(
+            self.debugged.is_none_or(|node| node < count),
+            "--gdb takes a node's number, from 0 to {}",
+            count - 1
         );
         ensure!(
             self.attached.is_empty() || self.attached.len() == cards,

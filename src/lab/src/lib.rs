@@ -8,7 +8,7 @@
 //! | `run` | supervises a lab: cards, nodes, their Ethernet, output and the user's terminal |
 //! | `provide` | turns Debian's packages into QEMU, a kernel and a guest image |
 //! | `boot` | the initramfs and QEMU command line of one guest |
-//! | `attach`, `config`, `script`, `process` | what those share |
+//! | `attach`, `config`, `script`, `process`, `workspace` | what those share |
 //!
 //! The scripts in `guest/` are the other half of `run`: they are each guest's init and commands.
 
@@ -19,6 +19,7 @@ mod process;
 mod provide;
 mod run;
 mod script;
+mod workspace;
 
 pub use boot::{Accelerator, Bench, Kernel};
 pub use config::{Ethernet, KernelChoice, Lab, NodeKind, Sources, Wait};

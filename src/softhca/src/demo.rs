@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use softhca_lab::NodeKind::{self, Mthca, Qib};
-use softhca_lab::{KernelChoice, Lab, Script};
+use softhca_lab::{KernelChoice, Lab, Script, Sources};
 
 use crate::lab::{SourceArgs, conduct};
 
@@ -21,7 +21,7 @@ pub struct Args {
 
 /// Measures RDMA between two mthca guests with the stock tools, then looks into a qib card.
 pub fn run(args: Args) -> Result<ExitCode> {
-    let sources = args.sources.with_packages(Vec::new());
+    let sources = Sources::from(args.sources);
     let act = |nodes: [NodeKind; 2], script: &[u8]| {
         conduct(&Lab {
             script: Some(Script::new(script)?),

@@ -56,9 +56,9 @@ pub struct Args {
     /// Each node's RAM, such as 512M or 2G
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = mebibytes)]
     memory: u32,
-    /// Join the nodes' eth0 inside the lab's process, or by a tap bridge with MTU 9000
-    #[arg(long, value_name = "KIND", default_value = "hub", ignore_case = true, value_parser = one_of::<Ethernet>())]
-    ethernet: Ethernet,
+    /// Join the nodes' eth0 inside the lab's process, or by a tap bridge [default: hub, unless rxe meets cards]
+    #[arg(long, value_name = "KIND", ignore_case = true, value_parser = one_of::<Ethernet>())]
+    ethernet: Option<Ethernet>,
     /// Use the `softhca serve` that already listens here, in place of a new one; once for each node
     #[arg(long, value_name = "SOCKET", conflicts_with_all = ["serve_arguments", "sm", "pkeys"])]
     attach: Vec<PathBuf>,
@@ -72,14 +72,52 @@ pub struct Args {
     #[arg(long, conflicts_with = "run")]
     prepare: bool,
     #[command(flatten)]
+    driver: DriverArgs,
+    #[command(flatten)]
     sources: SourceArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Driver development")]
+struct DriverArgs {
+    /// Use this .ko file in place of the kernel's module of that name
+    #[arg(long = "module", value_name = "FILE")]
+    modules: Vec<PathBuf>,
+    /// Hold a node until a debugger connects, and print the command for that [default: node 0]
+    #[arg(long, value_name = "NODE", num_args = 0..=1, default_missing_value = "0")]
+    gdb: Option<usize>,
+    /// Put the cards behind an IOMMU, so that DMA through a stale mapping is a violation
+    #[arg(long)]
+    iommu: bool,
+    /// Fail at the driver's first violation
+    #[arg(long, conflicts_with = "attach")]
+    strict: bool,
+    /// Trace every card from the start [default: everything but registers]
+    #[arg(long, value_name = "CATEGORIES", num_args = 0..=1, conflicts_with = "attach")]
+    trace: Option<Option<String>>,
+    /// Arm a fault on every card, written as for the monitor: --fault 'loss --rate 1%'
+    #[arg(long, conflicts_with = "attach")]
+    fault: Vec<String>,
+}
+
+impl DriverArgs {
+    /// Those that are meant for `serve`, for its command line.
+    fn words(&self) -> impl Iterator<Item = OsString> {
+        let strict = self.strict.then(|| "--strict".into());
+        let trace = self.trace.as_ref().map(|categories| match categories {
+            Some(categories) => format!("--trace={categories}"),
+            None => "--trace".into(),
+        });
+        let faults = self.fault.iter().map(|fault| format!("--fault={fault}"));
+        (strict.into_iter().chain(trace).chain(faults)).map(OsString::from)
+    }
 }
 
 /// The arguments that say where a lab's parts come from.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where the parts come from")]
 pub struct SourceArgs {
-    /// One of Debian's kernels, or a bzImage or built tree with its modules installed in lib/modules nearby
+    /// One of Debian's kernels, a built tree, or a bzImage with lib/modules in a folder above it
     #[arg(long, value_name = "stable|backports|PATH", default_value = "stable")]
     kernel: KernelChoice,
     /// A QEMU with vfio-user-pci [default: the one on PATH if it has that, or else Debian's]
@@ -99,24 +137,27 @@ pub struct SourceArgs {
     accel: Option<Accelerator>,
 }
 
-impl SourceArgs {
-    /// These sources, for a guest with `packages` added.
-    pub fn with_packages(self, packages: Vec<String>) -> Sources {
-        Sources {
-            cache: self.cache,
-            mirror: self.mirror,
-            qemu: self.qemu,
-            kernel: self.kernel,
-            rootfs: self.rootfs,
-            packages,
-            accelerator: self.accel,
+impl From<SourceArgs> for Sources {
+    fn from(args: SourceArgs) -> Self {
+        Self {
+            cache: args.cache,
+            mirror: args.mirror,
+            qemu: args.qemu,
+            kernel: args.kernel,
+            rootfs: args.rootfs,
+            accelerator: args.accel,
+            ..Self::default()
         }
     }
 }
 
 /// Runs the lab, or only prepares it.
 pub fn run(args: Args) -> Result<ExitCode> {
-    let sources = args.sources.with_packages(args.packages);
+    let sources = Sources {
+        packages: args.packages,
+        modules: args.driver.modules.clone(),
+        ..args.sources.into()
+    };
     if args.prepare {
         let bench = Bench::provide(&sources)?;
         println!("qemu    {}", bench.qemu.display());
@@ -135,10 +176,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         timeout: args.timeout.map(|s| Duration::from_secs(s.into())),
         share: args.share,
         ethernet: args.ethernet,
+        iommu: args.driver.iommu,
+        debugged: args.driver.gdb,
         cpus: args.cpus,
         memory_mib: args.memory,
         kernel_words: args.append,
-        serve_arguments: args.manager.words().chain(args.serve_arguments).collect(),
+        serve_arguments: (args.manager.words().chain(args.driver.words()))
+            .chain(args.serve_arguments)
+            .collect(),
         qemu_arguments: args.qemu_arguments,
         ..Lab::new(sources, args.nodes.0)?
     })

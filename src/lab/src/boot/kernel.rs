@@ -3,8 +3,11 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+
+use crate::workspace::Workspace;
 
 /// A kernel that guests can boot.
 #[derive(Clone, Debug)]
@@ -17,6 +20,8 @@ pub struct Kernel {
     pub modules: Option<PathBuf>,
     dependencies: String,
     built_in: String,
+    /// Keeps modules that were gathered for this lab from being removed.
+    gathered: Option<Arc<Workspace>>,
 }
 
 impl Kernel {
@@ -34,23 +39,37 @@ impl Kernel {
             .flat_map(|above| ["lib/modules", "usr/lib/modules"].map(|lib| above.join(lib)))
             .map(|all| all.join(&release))
             .find(|modules| modules.is_dir());
-        let list = |name| {
-            let text = modules.as_ref().map(|at| fs::read_to_string(at.join(name)));
-            text.and_then(Result::ok).unwrap_or_default()
-        };
-        if let Some(modules) = &modules {
-            ensure!(
-                modules.join("modules.dep").exists(),
-                "{modules:?} has no modules.dep; run depmod on it"
-            );
-        }
-        Ok(Self {
-            dependencies: list("modules.dep"),
-            built_in: list("modules.builtin"),
+        let mut kernel = Self {
             image,
             release,
             modules,
-        })
+            dependencies: String::new(),
+            built_in: String::new(),
+            gathered: None,
+        };
+        kernel.read_lists()?;
+        Ok(kernel)
+    }
+
+    /// The same image with other `modules`, which lie in `workspace`.
+    pub(crate) fn with_modules(mut self, modules: PathBuf, workspace: Workspace) -> Result<Self> {
+        self.modules = Some(modules);
+        self.gathered = Some(Arc::new(workspace));
+        self.read_lists()?;
+        Ok(self)
+    }
+
+    fn read_lists(&mut self) -> Result<()> {
+        if let Some(modules) = &self.modules {
+            self.dependencies = fs::read_to_string(modules.join("modules.dep"))
+                .with_context(|| format!("{modules:?} has no modules.dep; run depmod on it"))?;
+            self.built_in = fs::read_to_string(modules.join("modules.builtin")).unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_built_in(&self, module: &str) -> bool {
+        self.built_in.lines().any(|line| describes(line, module))
     }
 
     /// Whether the kernel is known not to have `module`, either loadable or built in.
@@ -108,6 +127,7 @@ mod tests {
             dependencies:
                 "fs/9p.ko.xz: 9pnet.ko.xz netfs.ko.xz\nnet/9pnet-virtio.ko: 9pnet.ko.xz\n".into(),
             built_in: "kernel/fs/ext4.ko\n".into(),
+            gathered: None,
         };
         assert_eq!(
             kernel.load_order(&["ext4", "9p", "9pnet_virtio"]),

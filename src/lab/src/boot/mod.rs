@@ -104,7 +104,7 @@ pub(crate) fn folder(tag: &str, options: &str, path: &Path) -> [OsString; 2] {
 }
 
 /// Ends a QEMU option with a path, in which a comma is written twice.
-fn with_path(option: &str, path: &Path) -> OsString {
+pub(crate) fn with_path(option: &str, path: &Path) -> OsString {
     let pieces: Vec<_> = path.as_os_str().as_bytes().split(|&b| b == b',').collect();
     OsString::from_vec([option.as_bytes(), &pieces.join(&b",,"[..])].concat())
 }

@@ -22,7 +22,7 @@ const HOST_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const WITHOUT_APT: &str = "\
 the lab fetches its parts with apt-get on an x86-64 host, and cannot here. Supply them yourself:
   --qemu PATH    qemu-system-x86_64 10.1 or later, with vfio-user-pci (or have one on PATH)
-  --kernel PATH  a bzImage, with lib/modules/RELEASE in a folder above it
+  --kernel PATH  a bzImage with lib/modules/RELEASE in a folder above it, or a built tree and depmod on PATH
   --rootfs PATH  a raw ext4 image that holds bash, kmod, iproute2 and rdma-core
   and a statically linked x86-64 busybox on PATH.
 Or copy the cache folder from a Debian or Ubuntu host that has run `softhca lab --prepare`.";

@@ -5,6 +5,7 @@ mod archive;
 mod cache;
 mod deb;
 mod kernel;
+mod modules;
 mod progress;
 mod rootfs;
 mod tools;
@@ -44,6 +45,8 @@ impl Bench {
                 format!("cannot use {image:?} (--kernel takes stable, backports, a bzImage or a built tree)")
             })?,
         };
+        let tree = sources.kernel.tree();
+        let kernel = provider.with_own_modules(kernel, tree, &sources.modules)?;
         let qemu = provider.qemu(sources.qemu.as_deref())?;
         let accelerator = match sources.accelerator {
             Some(chosen) => chosen,

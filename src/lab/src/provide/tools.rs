@@ -69,20 +69,23 @@ impl Provider {
         }
     }
 
-    /// Debian's static BusyBox, or the host's where Debian's is out of reach.
+    /// A BusyBox that needs no libraries.
     pub(super) fn busybox(&self) -> Result<PathBuf> {
-        match self.tree(&IMAGE_TOOLS) {
-            Ok(tree) => Ok(tree.join("usr/bin/busybox")),
-            Err(error) if !Archive::is_reachable() => which::which("busybox").or(Err(error)),
-            Err(error) => Err(error),
-        }
+        self.tool("usr/bin", "busybox")
     }
 
     /// A command for one of the programs that build images.
     pub(super) fn image_tool(&self, name: &str) -> Result<Command> {
-        Ok(Command::new(
-            self.tree(&IMAGE_TOOLS)?.join("bin").join(name),
-        ))
+        self.tool("bin", name).map(Command::new)
+    }
+
+    /// Debian's program, or the host's where Debian's is out of reach.
+    fn tool(&self, folder: &str, name: &str) -> Result<PathBuf> {
+        match self.tree(&IMAGE_TOOLS) {
+            Ok(tree) => Ok(tree.join(folder).join(name)),
+            Err(error) if !Archive::is_reachable() => which::which(name).or(Err(error)),
+            Err(error) => Err(error),
+        }
     }
 
     fn tree(&self, tree: &Tree) -> Result<PathBuf> {

@@ -1,31 +1,35 @@
 //! The nodes' Ethernet as tap devices on a bridge, in a network namespace of the lab's own.
 
 use std::io::Read;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::NodeId;
+use super::{NodeId, words};
 use crate::Child;
 
-pub(super) const MTU: u32 = 9000;
-
-/// Makes the bridge and a tap for each argument, reports that, and holds the namespace open.
+/// Makes the bridge and its taps, reports that, and holds the namespace open.
 const SET_UP: &str = r#"set -e
-busybox=$1 mtu=$2; shift 2
+busybox=$1 mtu=$2 taps=$3 addresses=$4
+"$busybox" ip link set lo up
 "$busybox" brctl addbr lab
-for tap; do
+for tap in $taps; do
     "$busybox" tunctl -t "$tap" >/dev/null
     "$busybox" ip link set "$tap" mtu "$mtu" up
     "$busybox" brctl addif lab "$tap"
 done
 "$busybox" ip link set lab mtu "$mtu" up
+for address in $addresses; do
+    "$busybox" ip address add "$address/24" dev lab
+done
 printf ready
 exec >&- 2>&-
 read -r _"#;
 
 pub(super) struct Bridge {
+    pub(super) mtu: u32,
     busybox: PathBuf,
     holder: Child,
     /// Whether the namespace belongs to a user namespace, as it must for anyone but root.
@@ -33,8 +37,13 @@ pub(super) struct Bridge {
 }
 
 impl Bridge {
-    /// Makes a bridge with a tap for each node, named after the node.
-    pub(super) fn create(busybox: &Path, nodes: usize) -> Result<Self> {
+    /// Makes a bridge that has `addresses`, and a tap for each node, named after the node.
+    pub(super) fn create(
+        busybox: &Path,
+        nodes: impl Iterator<Item = NodeId>,
+        mtu: u32,
+        addresses: &[Ipv4Addr],
+    ) -> Result<Self> {
         let unprivileged = !rustix::process::geteuid().is_root();
         let (mut report, writer) = std::io::pipe()?;
         let holder = Child::spawn(
@@ -44,21 +53,16 @@ impl Bridge {
                 .arg(busybox)
                 .args(["sh", "-c", SET_UP, "sh"])
                 .arg(busybox)
-                .arg(MTU.to_string())
-                .args((0..nodes).map(|index| NodeId(index).to_string()))
+                .args([mtu.to_string(), words(nodes), words(addresses.iter())])
                 .stdin(Stdio::piped())
                 .stdout(writer.try_clone()?)
                 .stderr(writer),
         )?;
         let mut said = String::new();
         (report.read_to_string(&mut said)).context("cannot set up the bridge")?;
-        ensure!(
-            said == "ready",
-            "--ethernet tap needs /dev/net/tun, and root or a user namespace; \
-             --ethernet hub needs neither ({})",
-            said.trim()
-        );
+        ensure!(said == "ready", "{}", said.trim());
         Ok(Self {
+            mtu,
             busybox: busybox.into(),
             holder,
             unprivileged,

@@ -1,7 +1,7 @@
 //! The `softhca serve` process behind a node.
 
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -9,13 +9,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use softhca_monitor::{Client, Format};
 
-use super::output::{self, Stream};
+use super::output::{self, Stream, quoted};
 use super::request::Answer;
-use super::workspace::Workspace;
-use super::{Report, Reporter};
-use crate::{Child, Lab};
+use super::{NodeId, Report, Reporter, Site};
+use crate::Child;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
+/// The monitor's commands that stream. A guest's port carries one whole answer at a time.
+const ENDLESS: &[&str] = &["top", "trace"];
 
 pub(super) struct Card {
     pub(super) socket: PathBuf,
@@ -26,7 +27,8 @@ pub(super) struct Card {
 
 impl Card {
     /// Starts a node's card, unless the user serves it, and waits until it listens.
-    pub(super) fn start(lab: &Lab, workspace: &Workspace, reporter: Reporter) -> Result<Self> {
+    pub(super) fn start(site: &Site, reporter: Reporter) -> Result<Self> {
+        let Site { lab, workspace, .. } = site;
         let node = reporter.node;
         if let Some(socket) = lab.attached.get(node.0) {
             return Ok(Self {
@@ -40,11 +42,16 @@ impl Card {
             path: workspace.file(node, "monitor"),
             format: Format::Text,
         };
-        let mut command = Command::new(&lab.softhca);
-        command.args(["serve", "--model", &lab.nodes[node.0].to_string()]);
+        let mut command = site.network.command(&lab.softhca);
+        command.args(["serve", "--model", &node.kind(lab).to_string()]);
         command.arg("--socket").arg(&socket);
         command.arg("--monitor").arg(&monitor.path);
         command.args(["--subnet", &workspace.name()]);
+        if lab.is_mixed() {
+            command.arg(format!("--address={}", node.rdma_address()));
+            let peers = NodeId::all(lab).filter(|peer| !peer.kind(lab).is_card());
+            command.args(peers.map(|peer| format!("--peer={}", peer.rdma_address())));
+        }
         command.args(&lab.serve_arguments);
         if std::env::var_os("RUST_LOG").is_none() {
             command.env("RUST_LOG", "warn");
@@ -67,6 +74,9 @@ impl Card {
         if listening.recv_timeout(START_LIMIT).is_err() {
             bail!("{node}'s card did not start");
         }
+        if lab.script.is_none() || lab.debugged.is_some() {
+            log::info!("{node}'s card: softhca monitor {}", quoted(&monitor.path));
+        }
         Ok(Self {
             socket,
             monitor: Some(monitor),
@@ -79,6 +89,14 @@ impl Card {
 pub(super) fn ask(monitor: Option<&Client>, command: &str) -> Answer {
     let monitor = monitor.ok_or("monitor: this node has no card that the lab serves")?;
     let command = if command.is_empty() { "help" } else { command };
+    let words = shlex::split(&command.to_ascii_lowercase()).unwrap_or_default();
+    let name = words.iter().find(|word| !word.starts_with('-'));
+    if let Some(name) = name.filter(|name| ENDLESS.contains(&name.as_str())) {
+        let path = quoted(&monitor.path);
+        return Err(format!(
+            "monitor: {name} never ends; run `softhca monitor {path} {name}` on the host"
+        ));
+    }
     let mut reply = Vec::new();
     (monitor.run_line(command, &mut reply)).map_err(|error| error.to_string())?;
     Ok(String::from_utf8_lossy(&reply).into_owned())

@@ -7,13 +7,14 @@ mod barrier;
 mod bridge;
 mod card;
 mod hub;
+mod network;
 mod node;
 mod output;
+mod qemu;
 mod request;
 mod settings;
 mod supervisor;
 mod terminal;
-mod workspace;
 
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, SyncSender};
@@ -23,13 +24,12 @@ use anyhow::{Result, bail, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
 use signal_hook::iterator::Signals;
 
-use crate::{Bench, Ethernet, Lab, NodeKind};
-use bridge::Bridge;
+use crate::workspace::Workspace;
+use crate::{Bench, Lab, NodeKind};
 use card::Card;
-use hub::Hub;
-use node::{Network, Node};
+use network::Network;
+use node::Node;
 use supervisor::Supervisor;
-use workspace::Workspace;
 
 /// How a lab ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,10 +49,28 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct NodeId(usize);
 
+impl NodeId {
+    fn all(lab: &Lab) -> impl Iterator<Item = Self> + Clone + use<> {
+        (0..lab.nodes.len()).map(Self)
+    }
+
+    fn kind(self, lab: &Lab) -> NodeKind {
+        lab.nodes[self.0]
+    }
+}
+
 impl fmt::Display for NodeId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "node{}", self.0)
     }
+}
+
+/// What a lab's cards and nodes are built on.
+struct Site<'a> {
+    lab: &'a Lab,
+    bench: Bench,
+    network: Network,
+    workspace: Workspace,
 }
 
 enum Event {
@@ -117,34 +135,38 @@ pub fn run(lab: &Lab) -> Result<Outcome> {
     });
 
     // These are dropped in the reverse order: guests, then their cards, then the sockets' folder.
-    let workspace = Workspace::create()?;
-    let network = match lab.ethernet {
-        Ethernet::Hub => Network::Hub(Hub::default()),
-        Ethernet::Tap => Network::Bridge(Bridge::create(&bench.busybox, lab.nodes.len())?),
+    let site = Site {
+        lab,
+        workspace: Workspace::create()?,
+        network: Network::create(lab, &bench)?,
+        bench,
     };
-    let reporters = (0..lab.nodes.len()).map(|index| Reporter {
-        node: NodeId(index),
+    let reporters = NodeId::all(lab).map(|node| Reporter {
+        node,
         events: events.clone(),
     });
     let cards = (reporters.clone().zip(&lab.nodes))
         .map(|(reporter, kind)| {
-            let start = || Card::start(lab, &workspace, reporter);
+            let start = || Card::start(&site, reporter);
             kind.is_card().then(start).transpose()
         })
         .collect::<Result<Vec<_>>>()?;
-    let kinds: Vec<_> = lab.nodes.iter().map(NodeKind::to_string).collect();
     log::info!(
         "booting {} on Linux {} under {}",
-        kinds.join(", "),
-        bench.kernel.release,
-        bench.accelerator.to_string().to_uppercase()
+        words(lab.nodes.iter()).replace(' ', ", "),
+        site.bench.kernel.release,
+        site.bench.accelerator.to_string().to_uppercase()
     );
     let nodes = (reporters.zip(&cards))
-        .map(|(reporter, card)| {
-            Node::start(lab, &bench, &workspace, &network, card.as_ref(), reporter)
-        })
+        .map(|(reporter, card)| Node::start(&site, card.as_ref(), reporter))
         .collect::<Result<Vec<_>>>()?;
     Supervisor::new(lab, &nodes, events).run(queue)
+}
+
+/// `items` with spaces between them, as a shell takes a list.
+fn words(items: impl Iterator<Item = impl ToString>) -> String {
+    let words: Vec<_> = items.map(|item| item.to_string()).collect();
+    words.join(" ")
 }
 
 fn check_drivers(lab: &Lab, bench: &Bench) -> Result<()> {

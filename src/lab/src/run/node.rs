@@ -1,9 +1,7 @@
 //! One node's QEMU, and the threads that listen to its guest.
 
 use std::io::{Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -11,14 +9,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::net::{SendFlags, send};
 
-use super::bridge::Bridge;
 use super::card::{self, Card};
-use super::hub::Hub;
 use super::output::{self, Stream};
-use super::workspace::Workspace;
-use super::{NodeId, Report, Reporter, request, settings};
-use crate::boot::{self, Writes};
-use crate::{Bench, Child, Lab, attach};
+use super::qemu::Qemu;
+use super::{Report, Reporter, Site, request};
+use crate::{Child, attach};
 
 /// What `guest/node.sh` writes to each output stream after the script, followed by its status.
 const END_OF_SCRIPT: &str = "\x1esofthca exit ";
@@ -31,11 +26,6 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 /// More than anyone pastes at once.
 const MAX_TYPE_AHEAD: usize = 1 << 18;
 
-pub(super) enum Network {
-    Hub(Hub),
-    Bridge(Bridge),
-}
-
 pub(super) struct Node {
     machine: Child,
     control: UnixStream,
@@ -45,17 +35,9 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub(super) fn start(
-        lab: &Lab,
-        bench: &Bench,
-        workspace: &Workspace,
-        network: &Network,
-        card: Option<&Card>,
-        reporter: Reporter,
-    ) -> Result<Self> {
-        let node = reporter.node;
-        let mut qemu = Qemu::on(network, bench, node)?;
-        qemu.add_machine(lab, bench, workspace, node)?;
+    pub(super) fn start(site: &Site, card: Option<&Card>, reporter: Reporter) -> Result<Self> {
+        let (lab, node) = (site.lab, reporter.node);
+        let mut qemu = Qemu::new(site, node)?;
         if let Some(card) = card {
             qemu.command.args(attach::card(&card.socket)?);
         }
@@ -132,77 +114,6 @@ impl Drop for Node {
         while killed.elapsed() < FLUSH_LIMIT && !self.streams.iter().all(JoinHandle::is_finished) {
             thread::sleep(Duration::from_millis(2));
         }
-    }
-}
-
-/// A QEMU command line in the making, with the descriptors that it names.
-struct Qemu {
-    command: Command,
-    descriptors: Vec<OwnedFd>,
-}
-
-impl Qemu {
-    fn on(network: &Network, bench: &Bench, node: NodeId) -> Result<Self> {
-        let (mut command, backend, descriptors) = match network {
-            Network::Hub(hub) => {
-                let cable = hub.connect(node.mac())?;
-                let backend = format!("dgram,local.type=fd,local.str={}", cable.as_raw_fd());
-                (Command::new(&bench.qemu), backend, vec![cable])
-            }
-            Network::Bridge(bridge) => {
-                let backend = format!("tap,ifname={node},script=no,downscript=no");
-                (bridge.command(&bench.qemu), backend, Vec::new())
-            }
-        };
-        let mac = node.mac().map(|byte| format!("{byte:02x}")).join(":");
-        command.args(["-netdev", &format!("{backend},id=ethernet"), "-device"]);
-        command.arg(format!("virtio-net-pci,netdev=ethernet,romfile=,mac={mac}"));
-        Ok(Self {
-            command,
-            descriptors,
-        })
-    }
-
-    fn add_machine(
-        &mut self,
-        lab: &Lab,
-        bench: &Bench,
-        workspace: &Workspace,
-        node: NodeId,
-    ) -> Result<()> {
-        let initramfs = workspace.file(node, "initramfs");
-        let files = settings::files(lab, node)?;
-        self.command
-            .args(["-name", &format!("{node},process=qemu-{node}")])
-            .args(bench.accelerator.bare_machine())
-            .args(attach::machine(lab.memory_mib))
-            .args(["-smp", &lab.cpus.to_string()])
-            .args(bench.guest(&initramfs, &files, Writes::Discarded, &lab.kernel_words)?);
-        if let Some(share) = &lab.share {
-            (self.command).args(boot::folder("share", "", &share.canonicalize()?));
-        }
-        Ok(())
-    }
-
-    /// Adds a character device, and gives our end of it.
-    fn channel(&mut self, name: &str) -> Result<UnixStream> {
-        let (ours, theirs) = UnixStream::pair()?;
-        let device = format!("socket,id={name},fd={}", theirs.as_raw_fd());
-        self.command.args(["-chardev", &device]);
-        self.descriptors.push(theirs.into());
-        Ok(ours)
-    }
-
-    /// Adds a port that the guest knows as `/run/lab/port/NAME`.
-    fn port(&mut self, name: &str) -> Result<UnixStream> {
-        let device = format!("virtserialport,chardev={name},name={name}");
-        self.command.args(["-device", &device]);
-        self.channel(name)
-    }
-
-    fn start(mut self) -> Result<Child> {
-        self.command.stdin(Stdio::null()).stdout(Stdio::null());
-        Child::spawn_with(self.command.stderr(Stdio::piped()), self.descriptors)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Lines from guests and child processes, on their way to the user.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
 use std::thread::{self, JoinHandle};
 
 /// A longer line is passed on in pieces.
@@ -35,6 +36,12 @@ pub(super) fn printable(text: &str) -> String {
         }
     }
     shown
+}
+
+/// `path` as one word of a command that the user is to paste.
+pub(super) fn quoted(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    shlex::try_quote(&path).unwrap_or_default().into_owned()
 }
 
 /// The lines of `source`, without their endings.

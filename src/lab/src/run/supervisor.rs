@@ -156,7 +156,8 @@ impl<'a> Supervisor<'a> {
         if let Some((_, end)) = &self.ending {
             return end.saturating_duration_since(Instant::now());
         }
-        let boot = (!self.all_booted()).then_some(BOOT_LIMIT * self.nodes.len() as u32);
+        let booting = !self.all_booted() && self.lab.debugged.is_none();
+        let boot = booting.then_some(BOOT_LIMIT * self.nodes.len() as u32);
         let limit = boot.into_iter().chain(self.lab.timeout).min();
         limit.map_or(Duration::MAX, |l| {
             l.saturating_sub(self.switched_on.elapsed())
