@@ -33,6 +33,7 @@ fn no_configuration_goes_untested() {
         "README.md",
         "common.sh",
         "iommu.sh",
+        "kernel.config",
         "one-card.sh",
         "two-cards.sh",
     ];
