@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use softhca_pci::GuestMemory;
 use softhca_wire::Gid;
-use softhca_wire::mad::MadHeader;
+use softhca_wire::mad::Summary;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Command, Opcode, cq, eq, icm, lifecycle, multicast, qp, regions, srq};
@@ -30,14 +30,10 @@ impl Command {
             Sw2HwSrq => self.show::<srq::SrqContext>(memory),
             WriteMgm => self.show::<multicast::Group>(memory),
             MgidHash => self.mailbox(memory).ok().map(|gid| Gid(gid).to_string()),
-            MadIfc => self.mailbox::<MadHeader>(memory).ok().map(|mad| {
-                format!(
-                    "{:?} {:?} attribute {:#x}",
-                    mad.class(),
-                    mad.method(),
-                    mad.attribute
-                )
-            }),
+            MadIfc => self
+                .mailbox(memory)
+                .ok()
+                .map(|mad| Summary(&mad).to_string()),
             ResetToInit | InitToInit | InitToRtr | RtrToRts | RtsToRts | SqErrToRts | RtsToSqd
             | SqdToSqd | SqdToRts => self.show::<qp::QpMailbox>(memory),
             MapFa | MapIcm | MapIcmAux => {

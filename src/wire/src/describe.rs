@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use crate::mad::Summary;
 use crate::transport::take;
-use crate::{Bth, Envelope, Headers, Lrh, Malformed, Packet, Syndrome};
+use crate::{Bth, Envelope, Headers, Lrh, Malformed, Packet, Qpn, Syndrome};
 
-/// Displays the headers of a packet, as far as they can be read.
+/// Displays the headers of a packet, as far as they can be read, and a whole MAD behind them.
 #[derive(Clone, Copy, Debug)]
 pub struct Described<'a> {
     lrh: Option<Lrh>,
@@ -125,9 +126,15 @@ impl fmt::Display for Described<'_> {
             write!(f, "sgid:{} dgid:{} ", global.sgid, global.dgid)?;
         }
         match self.envelope.and_then(|_| Headers::parse_prefix(self.body)) {
-            Ok((headers, _)) => {
+            Ok((headers, payload)) => {
                 write_bth(f, &headers.bth)?;
-                write_extensions(f, &headers)
+                write_extensions(f, &headers)?;
+                match payload.first_chunk() {
+                    Some(mad) if headers.deth.is_some() && headers.bth.qpn() <= Qpn::GSI => {
+                        write!(f, " {}", Summary(mad))
+                    }
+                    _ => Ok(()),
+                }
             }
             Err(malformed) => write!(f, "({malformed})"),
         }
@@ -149,6 +156,18 @@ mod tests {
                       a:0 psn:0x00000005 hlen:4 aeth syn:0x1f ACK msn:0x00000001";
         assert_eq!(Described::from_bytes(&ACK).to_string(), wanted);
         assert_eq!(Packet::parse(&ACK).unwrap().describe().to_string(), wanted);
+    }
+
+    #[test]
+    fn a_management_datagram_is_summarised() {
+        use crate::mad::{Datagram, Method, Smp, SmpAttribute};
+        let smp = Smp::new(Method::Get, SmpAttribute::NodeInfo, 1).to_bytes();
+        let packet = Datagram::new(crate::Lid(1), crate::Lid(2), smp).to_packet();
+        let line = packet.as_packet().describe().to_string();
+        assert!(
+            line.ends_with("sqpn:0x000000 SMP Get(NodeInfo) tid:0x1 mod:0x0"),
+            "{line}"
+        );
     }
 
     #[test]

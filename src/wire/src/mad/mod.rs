@@ -4,12 +4,14 @@ mod administration;
 mod communication;
 mod performance;
 mod smp;
+mod summary;
 
 pub use administration::*;
 pub use communication::*;
 use num_enum::{FromPrimitive, IntoPrimitive};
 pub use performance::*;
 pub use smp::*;
+pub use summary::Summary;
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
