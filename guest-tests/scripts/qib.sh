@@ -76,14 +76,14 @@ queue_is_still() {
     monitor sdma >/tmp/paused && sleep 0.2 && monitor sdma | cmp --silent - /tmp/paused
 }
 
-driver_has_dumped() {
-    dmesg | grep -q 'SDMA txp->start_idx'
+log_has() {
+    dmesg | grep -q "$1"
 }
 
 dumps_agree() {
     monitor sdma pause && eventually queue_is_full && monitor sdma step 3 || return
     eventually queue_is_still || return
-    monitor sdma fail gen-mismatch && eventually driver_has_dumped && eventually engine_is paused || return
+    monitor sdma fail gen-mismatch && eventually log_has 'SDMA txp->start_idx' && eventually engine_is paused || return
     dmesg | comparable >/tmp/drivers
     monitor sdma error | comparable | diff - /tmp/drivers || return
     # The error has halted the engine since our first dump, and changed nothing else.
@@ -119,7 +119,28 @@ traffic_flows() {
 # Raises the error $1, which the driver must log as $2, and waits for traffic to flow again.
 recovers_from() {
     dmesg --clear
-    monitor sdma fail "$1" && traffic_flows && { [[ -z $2 ]] || dmesg | grep "$2"; }
+    monitor sdma fail "$1" && traffic_flows && { [[ -z $2 ]] || log_has "$2"; }
+}
+
+hardware_error_is_logged() {
+    monitor fault hardware-error "$1" && eventually log_has "$2"
+}
+
+top_shows_the_stream() {
+    monitor top --count 1 | grep -E '^ +0x[0-9a-f]{6} +remote '
+}
+
+registers_are_named() {
+    monitor regs --where name=SendDmaLenGen | grep 0x0000000000040100
+}
+
+driver_kept_the_rules() {
+    monitor violations | tee /dev/stderr | grep -qx none &&
+        (($(field counters unknown_register_accesses) == 0))
+}
+
+port_is_disabled() {
+    [[ $(field info physical_state) == Disabled ]]
 }
 
 reload() {
@@ -133,6 +154,7 @@ every_context_received() {
 check "the driver sees the card's identity" identity_is_the_cards
 check "the cable is described" cable_is_described
 check "a PSM context opens and closes" open_psm_context
+check "the registers are named" registers_are_named
 check "the log is clean" log_is_clean
 
 # The driver's dumps are long, and an emulated console is slow.
@@ -147,6 +169,9 @@ if is_sender; then
     check "recovery from mem-read" recovers_from mem-read SDmaMemReadErr
     check "recovery from vl15" recovers_from vl15
     check "recovery from halt" recovers_from halt
+    check "a hardware error is logged" hardware_error_is_logged pcie-poisoned "PciePoisonedTLP hardware error"
+    check "traffic outlives it" traffic_flows
+    check "top shows the stream" eventually top_shows_the_stream
     check "the stream has had no error completion" kill -0 "$stream"
 fi
 barrier
@@ -156,6 +181,8 @@ barrier
 check "the counters are the driver's" eventually counters_agree
 check_bytes pair --only rc/segments
 
+check "a frozen chip is given up" hardware_error_is_logged memory "Fatal Hardware Error"
+check "its port is disabled" eventually port_is_disabled
 dmesg --clear
 if ! is_sender; then
     check "reload with four receive contexts" reload krcvqs=4 sdma_descq_cnt=16
@@ -170,4 +197,5 @@ if ! is_sender; then
 fi
 check_bytes pair --only uc/segments
 check "the log is clean after the reload" log_is_clean
+check "the driver kept the rules" driver_kept_the_rules
 conclude

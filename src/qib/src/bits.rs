@@ -7,6 +7,8 @@ bitflags! {
     #[derive(Clone, Copy, Debug)]
     pub struct Control: u64 {
         const RESET = 1 << 0;
+        /// Nothing is sent or received.
+        const FREEZE = 1 << 1;
     }
 
     /// IntStatus, IntMask and IntClear. Bits 0 to 17 say that a context has packets.
@@ -66,7 +68,16 @@ bitflags! {
     /// HwErrStatus, HwErrMask and HwErrClear.
     #[derive(Clone, Copy, Debug)]
     pub struct HardwareError: u64 {
+        const MISSING_END_OF_PACKET = 1 << 12;
+        const LINK_PARITY = 1 << 13;
         const SDMA_MEM_READ = 1 << 27;
+        const PCIE_POISONED = 1 << 29;
+        const PCIE_TIMEOUT = 1 << 30;
+        const PCIE_PARITY = 1 << 31;
+        const MEMORY = 1 << 48;
+        const TEMPERATURE = 1 << 53;
+        const SELF_TEST = 1 << 54;
+        const PCIE_CLOCK = 1 << 55;
     }
 
     /// The port's SendCtrl.

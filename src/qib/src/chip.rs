@@ -1,13 +1,14 @@
 //! What the chip's units share: registers, counters, the link, and the raising of events.
 
-use softhca_card::Io;
+use softhca_card::{Category, Io};
 use softhca_firmware::qib::{LinkState, LinkTraining};
 use softhca_pci::{GuestAddress, Interrupts};
 use softhca_wire::Lid;
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::bits::{
-    ChipError, HardwareError, IbcCtrlA, IbcCtrlB, IbcStatusA, Interrupt, PortError, PortSendCtrl,
+    ChipError, Control, HardwareError, IbcCtrlA, IbcCtrlB, IbcStatusA, Interrupt, PortError,
+    PortSendCtrl,
 };
 use crate::counters::Counters;
 use crate::registers::Register::{
@@ -15,6 +16,7 @@ use crate::registers::Register::{
     IntStatus, PortErrMask, PortErrStatus,
 };
 use crate::registers::Registers;
+use crate::traffic::TrafficTable;
 
 /// The chip drives 48 address lines.
 pub const ADDRESS_MASK: u64 = (1 << 48) - 1;
@@ -71,6 +73,7 @@ fn ones(mut word: u64) -> impl Iterator<Item = usize> {
 pub struct Chip {
     pub registers: Registers,
     pub counters: Counters,
+    pub traffic: TrafficTable,
     link: LinkTraining,
     /// The interrupts whose message has been sent, and which the driver has not cleared since.
     signalled: u64,
@@ -137,6 +140,10 @@ impl Chip {
         PortSendCtrl::from_bits_retain(self.registers[Register::PortSendCtrl])
     }
 
+    pub fn is_frozen(&self) -> bool {
+        self.registers[Register::Control] & Control::FREEZE.bits() != 0
+    }
+
     pub fn link(&self) -> &LinkTraining {
         &self.link
     }
@@ -154,9 +161,13 @@ impl Chip {
             io.link.set_enabled(!had_cable);
         }
         if visible(&self.link) != before {
+            let (state, physical) = visible(&self.link);
+            io.journal.trace(Category::States, None, || {
+                format!("port {state:?}, {physical:?}")
+            });
             self.raise(PortError::LINK_CHANGED);
             self.counters.link_changes += 1;
-            let went_down = before.0 != LinkState::Down && self.link.state() == LinkState::Down;
+            let went_down = before.0 != LinkState::Down && state == LinkState::Down;
             self.counters.link_downs += u64::from(went_down);
         }
         result

@@ -13,7 +13,8 @@ softhca_wire::counters! {
         tx_dropped_length_mismatch,
         tx_dropped_bad_header,
         tx_dropped_wrong_buffer,
-        /// Launched, then disarmed or drained before the link had room.
+        /// Launched, then disarmed or drained before the link had room. What SDMA had queued at a
+        /// clean-up is not here: the driver takes it back.
         tx_dropped_flushed,
         sdma_descriptors,
         sdma_waits_for_link,
@@ -23,6 +24,7 @@ softhca_wire::counters! {
         /// Packets that had to wait in the card for a buffer.
         rx_waited,
         rx_dropped_link_down,
+        rx_dropped_frozen,
         rx_dropped_wrong_lid,
         rx_dropped_wrong_pkey,
         rx_dropped_malformed,

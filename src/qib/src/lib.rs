@@ -7,30 +7,35 @@
 mod bits;
 mod chip;
 mod counters;
+mod faults;
 mod gpio;
 mod mmio;
+mod monitor;
 mod pio;
 mod receive;
 mod registers;
 mod sdma;
+mod traffic;
 mod transmit;
 
 use std::time::Instant;
 
 use clap::{ArgMatches, Command, FromArgMatches, Subcommand};
-use softhca_card::{Card, Io};
+use softhca_card::{Card, Fault, Io, Strike, Traffic};
 use softhca_firmware::qib::Serdes;
-use softhca_monitor::{Outcome, Value, json};
+use softhca_monitor::{Outcome, Refusal, Value};
 use softhca_pci::{Bar, Identity, Msix};
-use softhca_wire::{Counter, Guid, Packet};
+use softhca_wire::{Counter, Guid, Packet, Qpn};
 
 use crate::bits::ChipError;
 use crate::chip::Chip;
+use crate::faults::Breakdown;
 use crate::gpio::Gpio;
+use crate::monitor::MonitorCommand;
 use crate::pio::Pio;
 use crate::receive::Receiver;
 use crate::registers::{Register, WIDTH};
-use crate::sdma::{Sdma, SdmaCommand};
+use crate::sdma::Sdma;
 
 const IDENTITY: Identity = Identity {
     vendor: 0x1077,
@@ -47,15 +52,6 @@ const IDENTITY: Identity = Identity {
         pending_bits: 0x9000,
     },
 };
-
-#[derive(Subcommand)]
-enum MonitorCommand {
-    /// Show the send DMA engine and its outstanding descriptors, or hold it, or make it fail
-    Sdma {
-        #[command(subcommand)]
-        command: Option<SdmaCommand>,
-    },
-}
 
 /// The card.
 pub struct Qib {
@@ -140,19 +136,26 @@ impl Card for Qib {
         self.chip.counters.list()
     }
 
+    fn traffic(&self) -> Vec<Traffic> {
+        self.chip.traffic.list()
+    }
+
+    fn register_name(&self, _bar: u8, offset: u64) -> Option<String> {
+        mmio::register_name(offset)
+    }
+
+    fn check_fault(&self, fault: &Fault, _: Option<Qpn>) -> Result<(), Refusal> {
+        Breakdown::of(fault).map(drop)
+    }
+
+    fn suffer(&mut self, _: &mut Io<'_>, strike: &Strike) {
+        if let Ok(breakdown) = Breakdown::of(&strike.fault) {
+            breakdown.raise(&mut self.chip);
+        }
+    }
+
     fn info(&self) -> Value {
-        let chip = &self.chip;
-        json!({
-            "device": "QLogic QLE7340 (1077:7322)",
-            "guid": self.guid.to_string(),
-            "lid": chip.lid().to_string(),
-            "port_state": format!("{:?}", chip.link().state()),
-            "physical_state": format!("{:?}", chip.link().physical_state()),
-            "sdma": self.sdma.state(chip),
-            "busy_pio_buffers": self.pio.busy(),
-            "waiting_packets": self.receiver.backlog(),
-            "receive_contexts": self.receiver.info(chip),
-        })
+        self.summary()
     }
 
     fn declare_commands(&self, monitor: Command) -> Command {
@@ -160,7 +163,6 @@ impl Card for Qib {
     }
 
     fn run_command(&mut self, io: &mut Io<'_>, command: &ArgMatches) -> Outcome {
-        let MonitorCommand::Sdma { command } = MonitorCommand::from_arg_matches(command)?;
-        self.sdma.run_command(&mut self.chip, io, command)
+        self.run(io, MonitorCommand::from_arg_matches(command)?)
     }
 }

@@ -33,25 +33,25 @@ impl Written {
     }
 }
 
+pub fn register_name(offset: u64) -> Option<String> {
+    if let Some((context, pointer)) = Pointer::of(offset) {
+        Some(format!("{pointer:?}[{context}]"))
+    } else if let Some(place) = Place::of(offset) {
+        Some(place.to_string())
+    } else {
+        Location::of(offset).map(|location| location.to_string())
+    }
+}
+
 impl Qib {
-    /// The register that holds the byte at `offset`.
-    pub(crate) fn read_bar(&mut self, io: &mut Io<'_>, offset: u64) -> u64 {
+    /// The register that holds the byte at `offset`. Looking changes nothing.
+    pub(crate) fn peek(&self, offset: u64) -> Option<u64> {
         if let Some((context, pointer)) = Pointer::of(offset) {
-            return self.receiver.contexts[context].read(pointer);
+            return Some(self.receiver.contexts[context].read(pointer));
         }
-        let Some(location) = Location::of(offset) else {
-            self.chip.counters.unknown_register_accesses += 1;
-            return 0;
-        };
-        let chip = &mut self.chip;
-        match location.register {
-            Register::IbcStatusA => {
-                let now = io.now;
-                if chip.registers[Register::PortErrStatus] & PortError::LINK_CHANGED.bits() == 0 {
-                    chip.change_link(io, |link| link.seen(now));
-                }
-                chip.link_status().into()
-            }
+        let (chip, location) = (&self.chip, Location::of(offset)?);
+        Some(match location.register {
+            Register::IbcStatusA => chip.link_status().into(),
             Register::ExtStatus => self.gpio.status().into(),
             Register::IntGranted => chip.granted_vectors(),
             Register::RcvEgrCnt => eager_count(chip) as u64,
@@ -62,14 +62,26 @@ impl Qib {
                 chip.counters.register(block, location.index, &overflows)
             }
             _ => chip.registers.get(location),
+        })
+    }
+
+    pub(crate) fn read_bar(&mut self, io: &mut Io<'_>, offset: u64) -> u64 {
+        let value = self.peek(offset);
+        let (chip, now) = (&mut self.chip, io.now);
+        chip.counters.unknown_register_accesses += u64::from(value.is_none());
+        let unacknowledged =
+            chip.registers[Register::PortErrStatus] & PortError::LINK_CHANGED.bits();
+        if offset == Register::IbcStatusA as u64 && unacknowledged == 0 {
+            chip.change_link(io, |link| link.seen(now));
         }
+        value.unwrap_or(0)
     }
 
     pub(crate) fn write_bar(&mut self, io: &mut Io<'_>, offset: u64, data: &[u8]) {
         let written = Written::new(offset, data);
         if let Some((context, pointer)) = Pointer::of(offset) {
             let context = &mut self.receiver.contexts[context];
-            context.write(pointer, written.over(context.read(pointer)), io.now);
+            context.write(&self.chip, io, pointer, written.over(context.read(pointer)));
         } else if let Some(place) = Place::of(offset) {
             self.pio.write(&mut self.chip, io, place, data);
         } else if let Some(location) = Location::of(offset) {
@@ -119,8 +131,10 @@ impl Qib {
                 let before = PortSendCtrl::from_bits_retain(before);
                 self.sdma.control_written(chip, io, before);
             }
-            Register::SendDmaLenGen => self.sdma.length_written(chip, before.into()),
-            Register::PortRcvCtrl => self.receiver.control_written(chip, before.into()),
+            Register::SendDmaBase => self.sdma.check_stopped(chip, io),
+            Register::SendDmaLenGen => self.sdma.length_written(chip, io, before.into()),
+            Register::SendDmaTail => self.sdma.tail_written(chip, io, before as u16),
+            Register::PortRcvCtrl => self.receiver.control_written(chip, io, before.into()),
             _ => {}
         }
     }

@@ -1,15 +1,16 @@
 //! Programmed I/O: send buffers that the driver fills by writing to the card.
 
 use std::collections::VecDeque;
+use std::fmt;
 
-use softhca_card::Io;
+use softhca_card::{Category, Io, Note};
 use softhca_wire::{Opcode, Operation, Packet, Service};
 
 use crate::bits::{ChipError, Interrupt, PortError, PortSendCtrl, SendCtrl};
 use crate::chip::Chip;
 use crate::registers::send_buffers::*;
 use crate::registers::{Register, WIDTH};
-use crate::transmit::Pbc;
+use crate::transmit::{Pbc, queue_pair};
 
 /// The availability map has two bits for each buffer: this one flips with each use,
 const GENERATION: u64 = 0b01;
@@ -19,6 +20,7 @@ const BUFFERS_PER_MAP_WORD: usize = 32;
 const MAP_WORDS: usize = COUNT.div_ceil(BUFFERS_PER_MAP_WORD);
 /// What launches a buffer in special-trigger mode, written to the last word of its address range.
 const TRIGGER: [u8; 4] = 0xaebe_cede_u32.to_le_bytes();
+const BUSY_RULE: &str = "a busy buffer may not be written";
 const ACKNOWLEDGE: Opcode = Opcode::new(Service::Rc, Operation::Acknowledge);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,6 +60,17 @@ impl Place {
             is_trigger: past % stride == stride - TRIGGER.len() as u64,
         })
     }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SendBuf[{}]+{}", self.buffer, self.offset)
+    }
+}
+
+fn violation(io: &Io<'_>, buffer: usize, rule: &'static str) {
+    io.journal
+        .violation(format_args!("PIO buffer {buffer}"), rule);
 }
 
 pub struct Pio {
@@ -127,13 +140,22 @@ impl Pio {
                 buffer.bytes[..Pbc::SIZE].fill(0);
                 flip(chip, io, number, GENERATION | BUSY);
             }
+            State::Filling if place.offset == 0 && Pbc::split(&buffer.bytes).0.words() != 0 => {
+                violation(io, number, BUSY_RULE)
+            }
             State::Filling => {}
-            State::Launched => return chip.raise(ChipError::ARM_LAUNCH),
+            State::Launched => {
+                violation(io, number, BUSY_RULE);
+                return chip.raise(ChipError::ARM_LAUNCH);
+            }
+            State::Failed if place.offset == 0 => return violation(io, number, BUSY_RULE),
             State::Failed => return,
         }
         let written = place.offset..place.offset + data.len();
         if let Some(bytes) = buffer.bytes.get_mut(written.clone()) {
             bytes.copy_from_slice(data);
+        } else if !place.is_trigger {
+            violation(io, number, "a write must lie within the buffer");
         }
         let (pbc, _) = Pbc::split(&buffer.bytes);
         let length = pbc.buffer_length();
@@ -143,16 +165,30 @@ impl Pio {
             pbc.words() != 0 && written.contains(&(length - 1))
         };
         if length > buffer.bytes.len() {
+            violation(io, number, "the PBC's length must fit the buffer");
             chip.counters.tx_dropped_bad_length += 1;
             chip.raise(PortError::SEND_TOO_LONG);
             self.fail(chip, number);
         } else if launched {
-            self.launch(chip, number, pbc);
+            self.launch(chip, io, number, pbc);
             self.poll(chip, io);
         }
     }
 
-    fn launch(&mut self, chip: &mut Chip, number: usize, pbc: Pbc) {
+    fn launch(&mut self, chip: &mut Chip, io: &Io<'_>, number: usize, pbc: Pbc) {
+        let note = Note {
+            values: [number as u64, pbc.into(), 0, 0],
+            describe: |[number, pbc, ..]| format!("PIO buffer {number} launched, PBC {pbc:#018x}"),
+        };
+        let traced = io
+            .journal
+            .wants(Category::Wqes)
+            .then_some(&self.buffers[number].bytes);
+        io.journal.note(
+            Category::Wqes,
+            traced.and_then(|bytes| queue_pair(bytes)),
+            note,
+        );
         self.buffers[number].state = State::Launched;
         let misuse = match (number >= FIRST_VL15, pbc.vl15()) {
             // VL15 is not flow-controlled, so it passes whatever waits.
@@ -161,6 +197,11 @@ impl Pio {
             (true, false) => PortError::VL15_BUFFER_MISUSE,
             (false, true) => PortError::SEND_BUFFER_MISUSE,
         };
+        violation(
+            io,
+            number,
+            "VL15 packets, and no others, go in the VL15 buffers",
+        );
         chip.counters.tx_dropped_wrong_buffer += 1;
         chip.raise(misuse);
         self.fail(chip, number);
@@ -170,6 +211,7 @@ impl Pio {
     pub fn poll(&mut self, chip: &mut Chip, io: &mut Io<'_>) {
         while let Some(&number) = self.queue.front()
             && chip.send_control().contains(PortSendCtrl::SEND_ENABLE)
+            && !chip.is_frozen()
         {
             let bytes = &self.buffers[number].bytes;
             let bytes = &bytes[..Pbc::split(bytes).0.buffer_length()];
@@ -202,7 +244,8 @@ impl Pio {
 
     fn disarm(&mut self, chip: &mut Chip, io: &Io<'_>, number: usize) {
         match self.buffers.get(number).map(|buffer| buffer.state) {
-            None | Some(State::Free) => return,
+            None => return violation(io, number, "only a buffer that exists can be disarmed"),
+            Some(State::Free) => return,
             Some(State::Launched) => {
                 self.queue.retain(|queued| *queued != number);
                 chip.counters.tx_dropped_flushed += 1;

@@ -1,5 +1,6 @@
 //! The register map, under the chip's own names. Every register is 64 bits wide.
 
+use std::fmt;
 use std::ops::{Index, IndexMut};
 
 use softhca_firmware::qib::Serdes;
@@ -191,6 +192,7 @@ pub struct Location {
     /// Its place in an array.
     pub index: usize,
     pub access: Access,
+    in_array: bool,
 }
 
 impl Location {
@@ -203,7 +205,28 @@ impl Location {
             register: definition.register,
             index,
             access: definition.access,
+            in_array: definition.count > 1,
         })
+    }
+
+    /// The offsets of the registers that are worth listing: all but the large tables.
+    pub fn listed() -> impl Iterator<Item = u64> {
+        let small = MAP.iter().filter(|definition| definition.count <= CONTEXTS);
+        small.flat_map(|definition| {
+            (definition.register as u64..)
+                .step_by(WIDTH as usize)
+                .take(definition.count)
+        })
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.register)?;
+        if self.in_array {
+            write!(f, "[{}]", self.index)?;
+        }
+        Ok(())
     }
 }
 

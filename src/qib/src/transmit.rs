@@ -3,10 +3,11 @@
 use bitfield_struct::bitfield;
 use softhca_card::Io;
 use softhca_firmware::qib::LinkState;
-use softhca_wire::{Envelope, Malformed, Packet};
+use softhca_wire::{Envelope, Headers, Malformed, Packet, Qpn};
 
 use crate::bits::PortError;
 use crate::chip::Chip;
+use crate::traffic::sender_of;
 
 /// The per-buffer control word, which precedes the packet in every send buffer.
 #[bitfield(u64)]
@@ -37,6 +38,12 @@ impl Pbc {
     pub fn buffer_length(self) -> usize {
         (self.words() + 1) * 4
     }
+}
+
+/// The queue pair that the start of a send buffer names, for the trace's filter.
+pub fn queue_pair(buffer: &[u8]) -> Option<Qpn> {
+    let (.., body) = Envelope::parse(Pbc::split(buffer).1).ok()?;
+    Some(sender_of(&Headers::parse_prefix(body).ok()?.0).0)
 }
 
 impl Chip {
@@ -75,6 +82,7 @@ impl Chip {
                 (true, _) | (false, LinkState::Active) => {
                     counters.tx_packets += 1;
                     counters.tx_bytes += length as u64;
+                    self.traffic.count_sent(packet);
                     io.link.send(packet);
                     return true;
                 }
@@ -89,6 +97,13 @@ impl Chip {
             ),
         };
         *dropped += 1;
+        let malformed = PortError::SEND_LENGTH | PortError::SEND_HEADER | PortError::SEND_TOO_SHORT;
+        if error.intersects(malformed) {
+            io.journal.violation(
+                "a sent packet",
+                "it needs an LRH of version 0 with the PBC's length, and a BTH",
+            );
+        }
         self.raise(error);
         false
     }

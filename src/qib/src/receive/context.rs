@@ -1,18 +1,20 @@
 //! One receive context: a queue of headers, and a ring of eager buffers for their payloads.
 
+use std::fmt;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use bitfield_struct::bitfield;
-use softhca_card::Io;
+use softhca_card::{Category, Io, Note};
 use softhca_monitor::{Value, json};
 use softhca_pci::{DmaError, GuestAddress};
-use softhca_wire::{Bth, Packet, Service, icrc};
+use softhca_wire::{Bth, Packet, Qpn, Service, icrc};
 use zerocopy::IntoBytes;
 
+use super::Pointer;
 use crate::bits::{ChipError, Interrupt, PortError, RcvCtrl};
 use crate::chip::{ADDRESS_MASK, Chip};
-use crate::registers::{CONTEXT_BASE, CONTEXT_STRIDE, CONTEXTS, EAGER_ENTRIES, Register, WIDTH};
+use crate::registers::{EAGER_ENTRIES, Register};
 
 /// How long an interrupt waits for the rest of a message that has begun to arrive.
 const INTERRUPT_DELAY: Duration = Duration::from_micros(500);
@@ -48,6 +50,23 @@ struct Rhf {
     __: u8,
 }
 
+impl fmt::Display for Rhf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "RHF {:#018x} seq:{} len:{}",
+            self.0,
+            self.sequence(),
+            self.words()
+        )?;
+        match (self.uses_eager(), self.no_buffer()) {
+            (true, _) => write!(f, " eager:{}", self.eager_index()),
+            (_, true) => f.write_str(" TIDERR"),
+            _ => Ok(()),
+        }
+    }
+}
+
 #[bitfield(u64)]
 struct EagerEntry {
     /// In units of 2 KiB.
@@ -68,33 +87,6 @@ struct HeaderHead {
     __: u16,
 }
 
-/// A context's registers.
-#[derive(Clone, Copy)]
-pub enum Pointer {
-    HeaderTail,
-    HeaderHead,
-    EagerTail,
-    EagerHead,
-    /// The rest of its address range, which belongs to PSM.
-    Other,
-}
-
-impl Pointer {
-    /// The context and register at an offset in BAR 0.
-    pub fn of(offset: u64) -> Option<(usize, Self)> {
-        let past = offset.checked_sub(CONTEXT_BASE)?;
-        let context = (past / CONTEXT_STRIDE) as usize;
-        let pointer = match past % CONTEXT_STRIDE / WIDTH {
-            0 => Self::HeaderTail,
-            1 => Self::HeaderHead,
-            2 => Self::EagerTail,
-            3 => Self::EagerHead,
-            _ => Self::Other,
-        };
-        (context < CONTEXTS).then_some((context, pointer))
-    }
-}
-
 /// What a context has run out of.
 #[derive(Clone, Copy)]
 pub enum Full {
@@ -107,6 +99,7 @@ pub struct Arrival<'a> {
     packet: Packet<'a>,
     /// All that follows the headers, padding included.
     payload: &'a [u8],
+    qpn: Qpn,
     is_datagram: bool,
     /// No more of its message follows, or its sender wants an answer.
     is_urgent: bool,
@@ -118,6 +111,7 @@ impl<'a> Arrival<'a> {
         Self {
             packet,
             payload,
+            qpn: bth.qpn(),
             is_datagram: bth.opcode().service() == Some(Service::Ud),
             is_urgent: bth.sequence.ack_request() || operation.is_none_or(|op| op.place().ends()),
         }
@@ -186,27 +180,84 @@ impl Context {
 
     pub fn read(&self, pointer: Pointer) -> u64 {
         match pointer {
-            Pointer::HeaderTail => self.tail.into(),
-            Pointer::HeaderHead => self.head.into(),
-            Pointer::EagerTail => self.eager_tail as u64,
-            Pointer::EagerHead => self.eager_head as u64,
-            Pointer::Other => 0,
+            Pointer::RcvHdrTail => self.tail.into(),
+            Pointer::RcvHdrHead => self.head.into(),
+            Pointer::RcvEgrIndexTail => self.eager_tail as u64,
+            Pointer::RcvEgrIndexHead => self.eager_head as u64,
+            Pointer::Psm => 0,
         }
     }
 
-    pub fn write(&mut self, pointer: Pointer, value: u64, now: Instant) {
+    pub fn is_enabled(&self, chip: &Chip) -> bool {
+        super::control(chip).enabled() >> self.number & 1 != 0
+    }
+
+    fn violation(&self, chip: &Chip, io: &Io<'_>, rule: &'static str) {
+        if self.is_enabled(chip) {
+            io.journal
+                .violation(format_args!("receive context {}", self.number), rule);
+        }
+    }
+
+    pub fn write(&mut self, chip: &Chip, io: &Io<'_>, pointer: Pointer, value: u64) {
+        let note = |describe| {
+            let values = [self.number as u64, value, 0, 0];
+            io.journal
+                .note(Category::Doorbells, None, Note { values, describe });
+        };
         match pointer {
-            Pointer::HeaderHead => {
-                self.head = value.into();
-                if self.head.word() == self.tail {
-                    self.interrupt_at = None;
-                } else {
-                    self.interrupt_at.get_or_insert(now);
-                }
+            Pointer::RcvHdrHead => {
+                note(|[context, head, ..]| {
+                    let head = HeaderHead::from(head);
+                    let (word, threshold) = (head.word(), head.threshold());
+                    format!(
+                        "context {context} header head {word}, interrupt by {threshold} packets"
+                    )
+                });
+                self.move_head(chip, io, value.into());
             }
-            Pointer::EagerHead => self.eager_head = (value as u16).into(),
+            Pointer::RcvEgrIndexHead => {
+                note(|[context, head, ..]| format!("context {context} eager head {head}"));
+                self.move_eager_head(chip, io, (value as u16).into());
+            }
             _ => {}
         }
+    }
+
+    fn move_head(&mut self, chip: &Chip, io: &Io<'_>, head: HeaderHead) {
+        let ((entry, queue), unread) = (geometry(chip), self.unread(chip));
+        self.head = head;
+        if head.word() >= queue || !head.word().is_multiple_of(entry) {
+            self.violation(
+                chip,
+                io,
+                "the header head must be the start of an entry of the queue",
+            );
+        } else if self.unread(chip) > unread {
+            self.violation(
+                chip,
+                io,
+                "the header head may not pass the tail, or move back",
+            );
+        }
+        if head.word() == self.tail {
+            self.interrupt_at = None;
+        } else {
+            self.interrupt_at.get_or_insert(io.now);
+        }
+    }
+
+    fn move_eager_head(&mut self, chip: &Chip, io: &Io<'_>, head: usize) {
+        let count = self.eager_entries(chip).len().max(1);
+        let ahead = |index: usize| (index + count - self.eager_head % count) % count;
+        if head >= count || ahead(head) > ahead(self.eager_tail) {
+            self.violation(
+                chip,
+                io,
+                "the eager head must be a buffer that the card has filled",
+            );
+        }
+        self.eager_head = head;
     }
 
     /// This context's share of the eager array.
@@ -299,6 +350,9 @@ impl Context {
             EAGER_UNIT << entry.size() >> 1,
             arrival.payload.len() as u64,
         );
+        if entry.size() == 0 {
+            self.violation(chip, io, "every eager entry needs a buffer");
+        }
         if entry.size() == 0 || length > size {
             return Err(PortError::RECEIVE_BAD_BUFFER);
         }
@@ -339,6 +393,12 @@ impl Context {
             .with_sequence(self.sequence);
         let end = start + (entry_size - size_of::<Rhf>()) as u64;
         chip.post(io, end, &flags.into_bits().to_le());
+        io.journal.trace(Category::Cqes, Some(arrival.qpn), || {
+            format!(
+                "context {} entry at word {}: {flags}",
+                self.number, self.tail
+            )
+        });
         self.tail = self.next_tail(chip);
         if control(chip).write_tails() {
             let address = chip.registers[(Register::RcvHdrTailAddr, self.number)];
@@ -346,6 +406,8 @@ impl Context {
         }
 
         self.packets += 1;
+        chip.traffic
+            .count_received(arrival.qpn, arrival.payload.len());
         let due = self.interrupt_at.get_or_insert(io.now + INTERRUPT_DELAY);
         if arrival.is_urgent {
             *due = io.now;

@@ -1,17 +1,19 @@
 //! The receive side: filters packets, picks their context, and holds those without a buffer.
 
 mod context;
+mod pointer;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use softhca_card::Io;
+use softhca_card::{Category, Io};
 use softhca_firmware::qib::LinkState;
-use softhca_monitor::Value;
+
 use softhca_wire::{Headers, OwnedPacket, Packet, Pkey, Qpn};
 
 use context::Arrival;
-pub use context::{Context, Pointer, eager_count};
+pub use context::{Context, eager_count};
+pub use pointer::Pointer;
 
 use crate::bits::{PortError, PortRcvCtrl};
 use crate::chip::Chip;
@@ -91,6 +93,8 @@ fn classify<'a>(chip: &mut Chip, packet: Packet<'a>) -> Option<(usize, Arrival<'
     let psm_qpn = Qpn::new(chip.registers[Register::RcvBthQp] as u32);
     if chip.link().state() < needed || !control(chip).port_enabled() {
         chip.counters.rx_dropped_link_down += 1;
+    } else if chip.is_frozen() {
+        chip.counters.rx_dropped_frozen += 1;
     } else if envelope.wire_size(packet.body.len()) > chip.longest_packet() {
         chip.counters.rx_dropped_too_long += 1;
         chip.raise(PortError::RECEIVE_TOO_LONG);
@@ -118,18 +122,25 @@ impl Receiver {
         self.backlog.len()
     }
 
-    /// A row for each context that is on.
-    pub fn info(&self, chip: &Chip) -> Vec<Value> {
-        let on = (0..CONTEXTS).filter(|number| control(chip).enabled() >> number & 1 != 0);
-        on.map(|number| self.contexts[number].info(chip)).collect()
+    /// The contexts that are on.
+    pub fn enabled(&self, chip: &Chip) -> impl Iterator<Item = usize> {
+        (0..CONTEXTS).filter(|number| self.contexts[*number].is_enabled(chip))
     }
 
     /// Follows a write to the port's RcvCtrl: a context starts afresh when it is turned on or off.
-    pub fn control_written(&mut self, chip: &Chip, before: PortRcvCtrl) {
+    pub fn control_written(&mut self, chip: &Chip, io: &Io<'_>, before: PortRcvCtrl) {
         let changed = before.enabled() ^ control(chip).enabled();
         for (number, context) in self.contexts.iter_mut().enumerate() {
             if changed >> number & 1 != 0 {
                 context.restart();
+                let state = if context.is_enabled(chip) {
+                    "on"
+                } else {
+                    "off"
+                };
+                io.journal.trace(Category::States, None, || {
+                    format!("receive context {number} {state}")
+                });
             }
         }
     }

@@ -3,10 +3,12 @@
 use std::fmt;
 
 use serde::{Serialize, Serializer};
+use softhca_card::Note;
 use softhca_monitor::Hex;
 use softhca_wire::Described;
 
 use super::State;
+use super::descriptor::Descriptor;
 use super::error::Fault;
 use super::snapshot::{Entry, Snapshot};
 use crate::transmit::Pbc;
@@ -22,9 +24,20 @@ struct DescriptorLine {
     offset: usize,
 }
 
-impl From<&Entry> for DescriptorLine {
-    fn from(entry: &Entry) -> Self {
-        let descriptor = entry.descriptor;
+/// A descriptor as the trace shows it.
+pub fn note(index: u16, descriptor: Descriptor) -> Note {
+    let bits = descriptor.into_bits();
+    Note {
+        values: [index.into(), bits as u64, (bits >> 64) as u64, 0],
+        describe: |[index, low, high, _]| {
+            let descriptor = u128::from(high) << 64 | u128::from(low);
+            DescriptorLine::new(index as u16, descriptor.into()).to_string()
+        },
+    }
+}
+
+impl DescriptorLine {
+    fn new(index: u16, descriptor: Descriptor) -> Self {
         let flags = [
             (descriptor.interrupt(), 'I', '-'),
             (descriptor.large_buffer(), 'L', 'S'),
@@ -34,7 +47,7 @@ impl From<&Entry> for DescriptorLine {
         ];
         let letters = flags.map(|(set, yes, no)| if set { yes } else { no });
         Self {
-            index: entry.index,
+            index,
             flags: letters.iter().collect(),
             addr: Hex(descriptor.address()),
             generation: descriptor.generation(),
@@ -46,7 +59,7 @@ impl From<&Entry> for DescriptorLine {
 
 impl fmt::Display for DescriptorLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
+        write!(
             f,
             "SDMA sdmadesc[{}]: flags:{} addr:{} gen:{} len:{} bytes offset:{} bytes",
             self.index, self.flags, self.addr, self.generation, self.len, self.offset
@@ -78,7 +91,9 @@ impl fmt::Display for PacketLines {
             Some(headers) => writeln!(f, " {headers}")?,
             None => writeln!(f)?,
         }
-        self.descriptors.iter().try_for_each(|line| line.fmt(f))
+        self.descriptors
+            .iter()
+            .try_for_each(|line| writeln!(f, "{line}"))
     }
 }
 
@@ -107,7 +122,10 @@ pub fn packets(
             first: start.map(|(first, _)| first),
             next: closing.descriptor.last().then(|| after(closing.index)),
             headers,
-            descriptors: group.iter().map(DescriptorLine::from).collect(),
+            descriptors: group
+                .iter()
+                .map(|entry| DescriptorLine::new(entry.index, entry.descriptor))
+                .collect(),
         }
     };
     groups.map(decode).collect()
@@ -140,6 +158,7 @@ fn reason(snapshot: &Snapshot) -> String {
         (State::Failed | State::Halted, ..) => {
             "the driver holds SDmaHalt, as it does until the port is Active"
         }
+        (State::Frozen, ..) => "a hardware error has frozen the chip, until the driver is reloaded",
         (State::Disabled, ..) => "SDmaEnable is clear: no driver has started the engine",
         (State::SendDisabled, ..) => "SendEnable is clear: the driver has turned sending off",
         (State::Paused, ..) => {

@@ -77,6 +77,22 @@ impl SdmaError {
         }
     }
 
+    /// What the driver has broken, if the error was not injected. The card's host reports failed DMA.
+    pub fn rule(self) -> Option<&'static str> {
+        Some(match self {
+            Self::GenMismatch => "a descriptor must carry the queue's present generation",
+            Self::OutOfBound => "a descriptor's data must fit the send buffer",
+            Self::TailOutOfBound => "the tail must lie within the queue",
+            Self::Base => "the queue must be aligned to 16 bytes",
+            Self::FirstDesc => "a packet's first descriptor must have flag F",
+            Self::MissingDw => "a packet's descriptors must cover it without a gap, up to flag L",
+            Self::UnexpData => "a descriptor may not overlap another, or run past its packet",
+            Self::DescAddrMisalign => "a descriptor's address must be a multiple of four",
+            Self::Vl15 | Self::WrongPort => "SDMA sends on the data lanes of the first port only",
+            Self::RpyTag | Self::DwEn | Self::MemRead | Self::Halt => return None,
+        })
+    }
+
     pub fn because(self, cause: impl Into<String>) -> Fault {
         Fault {
             kind: self,

@@ -9,11 +9,12 @@ mod pacing;
 mod snapshot;
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use softhca_card::Io;
+use softhca_card::{Category, Io, Note};
 use softhca_wire::Envelope;
 
 use assembly::Assembly;
@@ -26,7 +27,7 @@ use snapshot::{Entry, Snapshot};
 use crate::bits::{Interrupt, PortSendCtrl, SendDmaHead, SendDmaLenGen, SendDmaStatus};
 use crate::chip::Chip;
 use crate::registers::Register;
-use crate::transmit::Pbc;
+use crate::transmit::{Pbc, queue_pair};
 
 /// The most descriptors consumed in one poll.
 const BURST: usize = 256;
@@ -35,6 +36,7 @@ const BURST: usize = 256;
 const IDLE_TIME: Duration = Duration::from_micros(200);
 /// How many consumed descriptors are remembered.
 const HISTORY: usize = 256;
+const QUEUE: &str = "the SDMA queue";
 const GENERATIONS: u8 = 4;
 
 /// Whether the engine moves, and what stops it if not.
@@ -43,6 +45,7 @@ const GENERATIONS: u8 = 4;
 pub enum State {
     Failed,
     Halted,
+    Frozen,
     Disabled,
     SendDisabled,
     Paused,
@@ -105,6 +108,7 @@ impl Sdma {
         match self.halted {
             true if self.fault.is_some() => Some(State::Failed),
             true => Some(State::Halted),
+            _ if chip.is_frozen() => Some(State::Frozen),
             _ if !control.contains(PortSendCtrl::SDMA_ENABLE) => Some(State::Disabled),
             _ if !control.contains(PortSendCtrl::SEND_ENABLE) => Some(State::SendDisabled),
             _ => None,
@@ -128,18 +132,55 @@ impl Sdma {
         } else if before.contains(PortSendCtrl::SDMA_HALT)
             || !control.contains(PortSendCtrl::SDMA_ENABLE)
         {
-            self.halted = false;
+            if std::mem::take(&mut self.halted) {
+                trace_state(io, "released");
+            }
             self.fault = None;
         }
         if control.contains(PortSendCtrl::SDMA_CLEANUP) {
             chip.registers[Register::PortSendCtrl] = (control - PortSendCtrl::SDMA_CLEANUP).bits();
             self.rewind();
+            trace_state(io, "cleaned up");
             chip.raise(Interrupt::SDMA_CLEANUP_DONE);
         }
     }
 
+    /// Follows a write that moves or resizes the queue.
+    pub fn check_stopped(&self, chip: &Chip, io: &Io<'_>) {
+        if self.stop(chip).is_none() {
+            io.journal.violation(
+                QUEUE,
+                "it may be moved or resized only while the engine is stopped",
+            );
+        }
+    }
+
+    pub fn tail_written(&self, chip: &Chip, io: &Io<'_>, before: u16) {
+        let ring = Ring::of(chip);
+        let note = Note {
+            values: [ring.tail, self.head, self.generation.into(), 0].map(u64::from),
+            describe: |[tail, head, generation, _]| {
+                format!("SDMA tail {tail}, with the head at {head} in generation {generation}")
+            },
+        };
+        io.journal.note(Category::Doorbells, None, note);
+        let earlier = Ring {
+            tail: before,
+            ..ring
+        };
+        if let (Some(then), Some(now)) =
+            (earlier.outstanding(self.head), ring.outstanding(self.head))
+            && now < then
+            && self.stop(chip).is_none()
+        {
+            io.journal
+                .violation(QUEUE, "the tail may not pass the head, or move back");
+        }
+    }
+
     /// Follows a write to SendDmaLenGen. Loading the generation starts the queue afresh.
-    pub fn length_written(&mut self, chip: &Chip, before: SendDmaLenGen) {
+    pub fn length_written(&mut self, chip: &Chip, io: &Io<'_>, before: SendDmaLenGen) {
+        self.check_stopped(chip, io);
         let now = SendDmaLenGen::from(chip.registers[Register::SendDmaLenGen]);
         if now.check_generation() && !before.check_generation() {
             self.generation = now.generation();
@@ -157,6 +198,7 @@ impl Sdma {
     /// Only the change is reported: a second report would make the driver restart the engine again.
     fn halt(&mut self, chip: &mut Chip, io: &Io<'_>) {
         if !std::mem::replace(&mut self.halted, true) {
+            trace_state(io, "halted");
             SdmaError::Halt.raise(chip);
             if self.idle_at.take().is_some() {
                 self.write_head(chip, io);
@@ -174,6 +216,7 @@ impl Sdma {
                 self.head
             );
         }
+        trace_state(io, format_args!("error: {fault}"));
         fault.kind.raise(chip);
         self.halt(chip, io);
         self.fault = Some(fault);
@@ -214,10 +257,27 @@ impl Sdma {
             match self.consume(chip, io, ring) {
                 Ok(true) => consumed += 1,
                 Ok(false) => break,
-                Err(fault) => self.fail(chip, io, fault),
+                Err(fault) => {
+                    self.blame(io, ring, fault.kind);
+                    self.fail(chip, io, fault);
+                }
             }
         }
         consumed
+    }
+
+    /// Reports the driver's mistake, after the descriptor that holds it.
+    fn blame(&self, io: &Io<'_>, ring: Ring, error: SdmaError) {
+        let Some(rule) = error.rule() else { return };
+        if matches!(error, SdmaError::TailOutOfBound | SdmaError::Base) {
+            return io.journal.violation(QUEUE, rule);
+        }
+        if let Ok(descriptor) = ring.fetch(io.memory, self.head) {
+            io.journal
+                .note(Category::Wqes, None, dump::note(self.head, descriptor));
+        }
+        io.journal
+            .violation(format_args!("SDMA descriptor {}", self.head), rule);
     }
 
     fn fetch(&self, io: &Io<'_>, ring: Ring) -> Result<Descriptor, Fault> {
@@ -256,6 +316,12 @@ impl Sdma {
             chip.counters.sdma_waits_for_link += 1;
             return Ok(false);
         }
+        let qp = io.journal.wants(Category::Wqes).then(|| queue_pair(buffer));
+        io.journal.note(
+            Category::Wqes,
+            qp.flatten(),
+            dump::note(self.head, descriptor),
+        );
         if descriptor.last() {
             chip.transmit(io, buffer);
         }
@@ -290,6 +356,11 @@ impl Sdma {
         }
         interrupt(chip, due);
     }
+}
+
+fn trace_state(io: &Io<'_>, change: impl Display) {
+    io.journal
+        .trace(Category::States, None, || format!("SDMA {change}"));
 }
 
 fn interrupt(chip: &mut Chip, interrupt: Interrupt) {

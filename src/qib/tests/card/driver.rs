@@ -100,7 +100,6 @@ impl Driver {
         driver.write(IBC_CTRL, LINK_ON | 3 << 19);
         driver.write(0x1e0, AVAILABILITY);
         driver.write(SEND_CTRL, 1 << 2);
-        driver.write(SDMA_BASE, RING);
         driver.write(0x1218, HEAD_COPY);
         driver.restart_sdma();
         driver.write(0x118, 4096);
@@ -128,6 +127,7 @@ impl Driver {
 
     pub fn restart_sdma(&mut self) {
         self.write(PORT_SEND_CTRL, RUNNING | HALT);
+        self.write(SDMA_BASE, RING);
         self.write(0x1200, RING_SIZE);
         self.write(0x1200, RING_SIZE | 1 << 18);
         self.write(SDMA_TAIL, 0);
@@ -228,6 +228,15 @@ impl Driver {
 
     pub fn sent(&mut self) -> Vec<OwnedPacket> {
         self.bench.link.sent.drain(..).collect()
+    }
+
+    /// Each violation so far, as "object: rule".
+    pub fn violations(&self) -> Vec<String> {
+        let violations = self.bench.journal.violations();
+        violations
+            .iter()
+            .map(|v| format!("{}: {}", v.object, v.rule))
+            .collect()
     }
 
     pub fn counter(&self, name: &str) -> u64 {

@@ -27,6 +27,7 @@ fn nothing_that_a_guest_writes_panics_or_sends_a_malformed_packet() {
         let mut random = Pcg64::seed_from_u64(seed);
         let mut next = || random.next_u64();
         let mut driver = Driver::active();
+        driver.bench.journal.set_wanted(u8::MAX);
         for _ in 0..300 {
             let value = next() >> (next() % 64);
             let (start, count) = RANGES[next() as usize % RANGES.len()];
@@ -46,6 +47,7 @@ fn nothing_that_a_guest_writes_panics_or_sends_a_malformed_packet() {
                     driver.bench.memory.put(slot, &value).unwrap();
                     driver.text("sdma history");
                     driver.card.info();
+                    driver.card.register_name(0, offset);
                 }
             }
         }

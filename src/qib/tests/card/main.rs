@@ -2,6 +2,7 @@
 //!
 //! Offsets and bits are written out here, apart from the model's own names for them.
 
+mod debugging;
 mod driver;
 mod hostile;
 mod monitor;

@@ -83,5 +83,9 @@ fn the_state_at_an_error_outlives_the_clean_up() {
     assert_eq!(driver.json("sdma")["outstanding"], 0);
     let kept = driver.json("sdma error");
     assert_eq!(kept["state"], "failed");
+    assert!(
+        driver.violations().is_empty(),
+        "it was not the driver's doing"
+    );
     assert_eq!(kept["packets"], before["packets"]);
 }

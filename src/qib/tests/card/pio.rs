@@ -38,7 +38,7 @@ fn the_bandwidth_probe_sends_nothing() {
         driver.write(SEND_CTRL, 1 << 31 | 1 << 16 | 1 << 2);
         assert_eq!(driver.peek(AVAILABILITY), 0b01 << 2);
     }
-    assert!(driver.sent().is_empty());
+    assert!(driver.sent().is_empty() && driver.violations().is_empty());
     assert_eq!(driver.read(INT_STATUS), 0);
 }
 

@@ -21,6 +21,7 @@ fn packets_of_any_cut_survive_every_generation() {
     }
     assert_eq!(driver.read(PORT_ERR_STATUS), 0);
     assert_eq!(driver.read(0x1_2010), 10 * (1 + 2 + 5 + 7));
+    assert!(driver.violations().is_empty());
 }
 
 #[test]
@@ -103,8 +104,11 @@ fn recover(mut driver: Driver, kind: &str, register: u64, bit: u32) {
     assert_eq!(driver.read(register) & !HALT_ERROR, 1 << bit, "{kind}");
     assert_ne!(driver.read(PORT_ERR_STATUS) & HALT_ERROR, 0, "{kind}");
     assert!(driver.sent().is_empty(), "{kind}");
+    assert!(
+        kind == "mem-read" || !driver.violations().is_empty(),
+        "{kind}"
+    );
     driver.clear();
-    driver.write(SDMA_BASE, RING);
     driver.restart_sdma();
     driver.post(&send(&[5; 8]));
     assert_eq!(driver.sent(), [send(&[5; 8])]);
