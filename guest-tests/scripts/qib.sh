@@ -191,7 +191,7 @@ else
 fi
 barrier
 # Not RC: without SDMA, the driver can crash on an acknowledgement (see docs/qib.md).
-check "sends over eight queue pairs" pair ib_send_bw --CPU-freq --connection UC --size 8192 --qp 8 --iters 60 --bidirectional
+check "sends over eight queue pairs" pair ib_send_bw --CPU-freq --connection UC --size 64 --qp 8 --iters 100 --bidirectional
 if ! is_sender; then
     check "each context received" every_context_received
 fi

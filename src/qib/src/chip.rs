@@ -3,7 +3,7 @@
 use softhca_card::{Category, Io};
 use softhca_firmware::qib::{LinkState, LinkTraining};
 use softhca_pci::{GuestAddress, Interrupts};
-use softhca_wire::Lid;
+use softhca_wire::{Lid, OwnedPacket};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::bits::{
@@ -74,6 +74,8 @@ pub struct Chip {
     pub registers: Registers,
     pub counters: Counters,
     pub traffic: TrafficTable,
+    /// Multicast sent in this step. No switch returns it, so the port itself has to receive it.
+    pub looped: Vec<OwnedPacket>,
     link: LinkTraining,
     /// The interrupts whose message has been sent, and which the driver has not cleared since.
     signalled: u64,

@@ -84,6 +84,9 @@ impl Chip {
                     counters.tx_bytes += length as u64;
                     self.traffic.count_sent(packet);
                     io.link.send(packet);
+                    if packet.envelope.dlid.is_multicast() {
+                        self.looped.push(packet.to_owned());
+                    }
                     return true;
                 }
                 (false, _) => (

@@ -179,6 +179,9 @@ impl Receiver {
 
     /// Returns when to be polled next.
     pub fn poll(&mut self, chip: &mut Chip, io: &Io<'_>) -> Option<Instant> {
+        for packet in std::mem::take(&mut chip.looped) {
+            self.receive(chip, io, packet.as_packet());
+        }
         while let Some(oldest) = self.backlog.pop_front() {
             if !self.place(
                 chip,

@@ -92,6 +92,16 @@ fn packets_wait_for_buffers_in_order_then_overflow() {
 }
 
 #[test]
+fn a_port_receives_its_own_multicast() {
+    let mut driver = Driver::active();
+    let mut packet = send(b"all!");
+    packet.envelope.dlid = Lid(0xc000);
+    driver.post(&packet);
+    assert_eq!(driver.bytes(EAGER, 4), b"all!");
+    assert_eq!(driver.sent(), [packet]);
+}
+
+#[test]
 fn the_backlog_is_bounded() {
     let mut driver = Driver::active();
     (0..10_000).for_each(|_| driver.receive(&send(&[])));
