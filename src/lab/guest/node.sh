@@ -40,6 +40,9 @@ start_ethernet() {
         [[ $MODEL != rxe ]] || echo "address add ${rdma_address:?} dev eth0"
         echo "address add ${ethernet_address:?} dev eth0"
         echo "link set eth0 mtu ${ethernet_mtu:?} up"
+        if [[ $MODEL == rxe && -d /proc/sys/net/ipv6 ]]; then
+            echo "address add ${rdma_address6:?} dev eth0 nodad"
+        fi
     } | ip -batch -
 }
 
@@ -57,7 +60,7 @@ await() {
 await_port() {
     local state=/sys/class/infiniband/$DEVICE/ports/1/state
     if [[ ! -e $state ]]; then
-        fail "$driver loaded, but found no device or gave up on it; --wait driver lets you look"
+        fail "${driver:?} loaded, but found no device or gave up on it; --wait driver lets you look"
     fi
     if [[ $MODEL != rxe ]]; then
         ib0-up || fail "cannot bring up ib0: the kernel needs ib_ipoib and IPv6"

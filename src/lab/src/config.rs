@@ -101,6 +101,14 @@ pub enum Ethernet {
     Tap,
 }
 
+/// The IP version of the RoCEv2 packets that Soft-RoCE nodes exchange.
+#[derive(Clone, Copy, Debug, EnumString, PartialEq, Eq, VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Wire {
+    Ipv4,
+    Ipv6,
+}
+
 /// Where QEMU, the kernel and the guest come from. The default fetches all three from Debian.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
@@ -143,6 +151,8 @@ pub struct Lab {
     pub share: Option<PathBuf>,
     /// What joins the nodes' Ethernet devices; `None` takes the hub unless taps are needed.
     pub ethernet: Option<Ethernet>,
+    /// What rxe nodes speak, with each other and with cards.
+    pub wire: Wire,
     /// Whether the cards sit behind an IOMMU.
     pub iommu: bool,
     /// The node that waits for a debugger before its first instruction.
@@ -172,6 +182,7 @@ impl Lab {
             timeout: None,
             share: None,
             ethernet: None,
+            wire: Wire::Ipv4,
             iommu: false,
             debugged: None,
             cpus: 1,
@@ -198,6 +209,10 @@ impl Lab {
         ensure!(
             !self.is_mixed() || (self.attached.is_empty() && self.ethernet != Some(Ethernet::Hub)),
             "rxe nodes reach cards on a tap bridge of the lab's own; leave out --attach and --ethernet"
+        );
+        ensure!(
+            self.wire == Wire::Ipv4 || cards < count,
+            "--wire is for labs with rxe nodes; add one, or leave it out"
         );
         ensure!(
             self.debugged.is_none_or(|node| node < count),

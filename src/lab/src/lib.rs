@@ -22,7 +22,7 @@ mod script;
 mod workspace;
 
 pub use boot::{Accelerator, Bench, Kernel};
-pub use config::{Ethernet, KernelChoice, Lab, NodeKind, Sources, Wait};
+pub use config::{Ethernet, KernelChoice, Lab, NodeKind, Sources, Wait, Wire};
 pub use process::Child;
 pub use run::{Outcome, run};
 pub use script::Script;

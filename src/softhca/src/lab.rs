@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use softhca_lab::{
-    Accelerator, Bench, Ethernet, KernelChoice, Lab, NodeKind, Outcome, Script, Sources, Wait,
+    Accelerator, Bench, Ethernet, KernelChoice, Lab, NodeKind, Outcome, Script, Sources, Wait, Wire,
 };
 use strum::VariantNames;
 
@@ -59,6 +59,9 @@ pub struct Args {
     /// Join the nodes' eth0 inside the lab's process, or by a tap bridge [default: hub, unless rxe meets cards]
     #[arg(long, value_name = "KIND", ignore_case = true, value_parser = one_of::<Ethernet>())]
     ethernet: Option<Ethernet>,
+    /// The IP version of the RoCEv2 packets to and from rxe nodes
+    #[arg(long, value_name = "VERSION", default_value = "ipv4", ignore_case = true, value_parser = one_of::<Wire>())]
+    wire: Wire,
     /// Use the `softhca serve` that already listens here, in place of a new one; once for each node
     #[arg(long, value_name = "SOCKET", conflicts_with_all = ["serve_arguments", "sm", "pkeys"])]
     attach: Vec<PathBuf>,
@@ -176,6 +179,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         timeout: args.timeout.map(|s| Duration::from_secs(s.into())),
         share: args.share,
         ethernet: args.ethernet,
+        wire: args.wire,
         iommu: args.driver.iommu,
         debugged: args.driver.gdb,
         cpus: args.cpus,

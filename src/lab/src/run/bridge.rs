@@ -1,7 +1,7 @@
 //! The nodes' Ethernet as tap devices on a bridge, in a network namespace of the lab's own.
 
 use std::io::Read;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -22,7 +22,14 @@ for tap in $taps; do
 done
 "$busybox" ip link set lab mtu "$mtu" up
 for address in $addresses; do
-    "$busybox" ip address add "$address/24" dev lab
+    case $address in
+    *:*)
+        # A card cannot bind an address that is still being checked for duplicates.
+        echo 0 >/proc/sys/net/ipv6/conf/lab/accept_dad
+        "$busybox" ip address add "$address/64" dev lab
+        ;;
+    *) "$busybox" ip address add "$address/24" dev lab ;;
+    esac
 done
 printf ready
 exec >&- 2>&-
@@ -42,7 +49,7 @@ impl Bridge {
         busybox: &Path,
         nodes: impl Iterator<Item = NodeId>,
         mtu: u32,
-        addresses: &[Ipv4Addr],
+        addresses: &[IpAddr],
     ) -> Result<Self> {
         let unprivileged = !rustix::process::geteuid().is_root();
         let (mut report, writer) = std::io::pipe()?;

@@ -48,9 +48,9 @@ impl Card {
         command.arg("--monitor").arg(&monitor.path);
         command.args(["--subnet", &workspace.name()]);
         if lab.is_mixed() {
-            command.arg(format!("--address={}", node.rdma_address()));
+            command.arg(format!("--address={}", node.wire_address(lab)));
             let peers = NodeId::all(lab).filter(|peer| !peer.kind(lab).is_card());
-            command.args(peers.map(|peer| format!("--peer={}", peer.rdma_address())));
+            command.args(peers.map(|peer| format!("--peer={}", peer.wire_address(lab))));
         }
         command.args(&lab.serve_arguments);
         if std::env::var_os("RUST_LOG").is_none() {

@@ -4,7 +4,7 @@
 //! meet Soft-RoCE, each card also sends from that address, on the bridge: RDMA CM carries the
 //! guest's address in its messages, and Soft-RoCE answers to it.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::process::Command;
@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use super::NodeId;
 use super::bridge::Bridge;
 use super::hub::Hub;
-use crate::{Bench, Ethernet, Lab};
+use crate::{Bench, Ethernet, Lab, Wire};
 
 const STANDARD_MTU: u32 = 1500;
 const JUMBO_MTU: u32 = 9000;
@@ -38,6 +38,14 @@ impl NodeId {
         Ipv6Addr::new(0xfd00, 1, 0, 0, 0, 0, 0, self.host_number().into())
     }
 
+    /// The address in the node's RoCEv2 packets, where it meets Soft-RoCE.
+    pub(super) fn wire_address(self, lab: &Lab) -> IpAddr {
+        match lab.wire {
+            Wire::Ipv4 => self.rdma_address().into(),
+            Wire::Ipv6 => self.rdma_address6().into(),
+        }
+    }
+
     fn host_number(self) -> u8 {
         self.0 as u8 + 1
     }
@@ -53,7 +61,11 @@ impl Network {
         let (mtu, cards, why) = if lab.is_mixed() {
             let why = "joining rxe nodes to cards needs /dev/net/tun, and root or a user namespace";
             let cards = NodeId::all(lab).filter(|node| node.kind(lab).is_card());
-            (MIXED_MTU, cards.map(NodeId::rdma_address).collect(), why)
+            (
+                MIXED_MTU,
+                cards.map(|card| card.wire_address(lab)).collect(),
+                why,
+            )
         } else if lab.ethernet == Some(Ethernet::Tap) {
             let why = "--ethernet tap needs /dev/net/tun, and root or a user namespace; \
                 --ethernet hub needs neither";

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{NodeId, Site, words};
 use crate::boot::Files;
-use crate::{Lab, NodeKind};
+use crate::{Lab, NodeKind, Wire};
 
 pub(super) fn files(site: &Site, node: NodeId) -> Result<Files> {
     let mut files = Files::with_init(include_str!("../../guest/node.sh"));
@@ -30,9 +30,7 @@ fn hosts(lab: &Lab) -> String {
     for node in NodeId::all(lab) {
         hosts += &format!("{} {node}\n", node.ethernet_address());
         hosts += &format!("{} {node}-ib\n", node.rdma_address());
-        if node.kind(lab).is_card() {
-            hosts += &format!("{} {node}-ib6\n", node.rdma_address6());
-        }
+        hosts += &format!("{} {node}-ib6\n", node.rdma_address6());
     }
     hosts
 }
@@ -41,6 +39,12 @@ fn hosts(lab: &Lab) -> String {
 fn settings(site: &Site, node: NodeId) -> Result<String> {
     let lab = site.lab;
     let kind = node.kind(lab);
+    // Soft-RoCE's GIDs are its link-local address, its two IPv4 ones, and then its IPv6 one.
+    let gid_index = match (kind, lab.wire) {
+        (NodeKind::Rxe, Wire::Ipv4) => 1,
+        (NodeKind::Rxe, Wire::Ipv6) => 3,
+        _ => 0,
+    };
     let terminal = std::env::var("TERM").ok().filter(|_| lab.script.is_none());
     let variables = [
         ("export NODE", node.0.to_string()),
@@ -53,11 +57,7 @@ fn settings(site: &Site, node: NodeId) -> Result<String> {
         ("export MODEL", kind.to_string()),
         ("export MODELS", words(lab.nodes.iter())),
         ("export DEVICE", format!("{kind}0")),
-        // Soft-RoCE's first GID is link-local; the next is its IPv4 address.
-        (
-            "export GID_INDEX",
-            u8::from(kind == NodeKind::Rxe).to_string(),
-        ),
+        ("export GID_INDEX", gid_index.to_string()),
         ("export TERM", terminal.unwrap_or_else(|| "dumb".into())),
         ("driver", kind.driver().into()),
         ("wait", lab.wait.to_string()),
