@@ -47,6 +47,16 @@ enum Model {
 }
 
 impl Model {
+    /// ib_qib takes a GUID that starts with three zero bytes for an old format, and moves the next two.
+    fn check_guid(self, guid: Guid) -> Result<()> {
+        let is_moved = (1..=u64::from(u16::MAX)).contains(&(guid.0 >> 24));
+        anyhow::ensure!(
+            !(matches!(self, Self::Qib) && is_moved),
+            "ib_qib would misread the GUID {guid}, which is the low half of --address; use another address"
+        );
+        Ok(())
+    }
+
     fn build(self, guid: Guid) -> Box<dyn Card> {
         match self {
             Self::Mthca => Box::new(softhca_mthca::Mthca::new(guid)),
@@ -115,6 +125,7 @@ pub fn run(args: Args) -> Result<()> {
     let attachment = attach::arguments(socket_file.path(), SUGGESTED_MEMORY_MIB)?;
     let socket = Socket::bind(args.address)?;
     let (address, guid) = (socket.address(), Guid::of_address(socket.address()));
+    args.model.check_guid(guid)?;
     let port = Port::open(socket.clone(), options)
         .with_context(|| format!("cannot join subnet {}", args.subnet.name))?;
     let card = args.model.build(guid);

@@ -42,6 +42,7 @@ pub(crate) struct Manager {
     mkey: U64,
     /// How many requests have been sent.
     activity: u64,
+    last_yield: Option<Instant>,
     /// Every port is about to be configured again, by this manager or another, and to reregister.
     pub reset: bool,
     /// For the administrator's subscribers.
@@ -56,6 +57,7 @@ impl Manager {
             lids: Lids::default(),
             mkey: U64::ZERO,
             activity: 0,
+            last_yield: None,
             reset: false,
             notices: Vec::new(),
         }
@@ -115,10 +117,17 @@ impl Manager {
                 }
             }
             Role::Idle | Role::Master(..) if switch.has_guest_master() => {
-                log::info!(
-                    "the manager at LID {} is now master",
-                    switch.own().sm_lid().0
-                );
+                // A guest can change the master as fast as it can send.
+                if self
+                    .last_yield
+                    .replace(now)
+                    .is_none_or(|last| now >= last + WATCH_INTERVAL)
+                {
+                    log::info!(
+                        "the manager at LID {} is now master",
+                        switch.own().sm_lid().0
+                    );
+                }
                 self.role = Role::Standby {
                     due: now + WATCH_INTERVAL,
                     unanswered: 0,
