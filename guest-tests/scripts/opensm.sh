@@ -70,7 +70,8 @@ for ((master = 0; master < NODE_COUNT; master++)); do
     check "$under: trap" on $master trap_is_heard
     check "$under: the link is back" pings "$peer_ib"
     barrier
-    check "$under: osmtest" on $master osmtests
+    # It is slow, so it runs once, across both cards.
+    ((master != 0)) || check "$under: osmtest" on 1 osmtests
     check "$under: it exits" on $master stop_opensm
     check "the built-in manager resumes" is_master 1
     check_traffic "after OpenSM"

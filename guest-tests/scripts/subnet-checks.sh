@@ -99,6 +99,12 @@ check_healing() {
     check "rping under the new switch" rpings
 }
 
+# Ends a script whose cards the test serves. Their monitors are out of reach, but they are --strict.
+conclude_attached() {
+    barrier
+    echo "all checks passed"
+}
+
 # One side sends to a multicast group, and the other must get every datagram.
 multicasts() {
     # A qib receiver needs four spare bytes behind a datagram with immediate data (docs/qib.md).

@@ -9,4 +9,4 @@ check "ping" pings -M 'do' -s 992 "$peer_ib"
 check "rping" rpings
 check "ib_read_bw" pair ib_read_bw --CPU-freq --size 65536 --iters 32
 check_healing
-conclude
+conclude_attached

@@ -12,4 +12,4 @@ check "OpenSM starts" on 0 env OSM_CACHE_DIR=/tmp opensm --daemon --log_file /tm
 check "the port comes ACTIVE" eventually holds "$sysfs/state" '4: ACTIVE'
 check "ping" pings "$peer_ib"
 check_healing
-conclude
+conclude_attached

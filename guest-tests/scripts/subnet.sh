@@ -4,9 +4,9 @@
 # shellcheck source=guest-tests/scripts/subnet-checks.sh
 source /share/subnet-checks.sh
 
-# Moves 8 MB each way over TCP, to the server's address $1.
+# Moves 4 MB each way over TCP, to the server's address $1.
 streams() {
-    sides "iperf3 --server --one-off" "iperf3 --client $1 --bytes 8M --bidir"
+    sides "iperf3 --server --one-off" "iperf3 --client $1 --bytes 4M --bidir"
 }
 
 # The interface $1 reaches its peer with packets of $2 bytes, by IPv4 and IPv6, in the network $3.

@@ -45,6 +45,7 @@ fn serve(mut softhca: Command, folder: &Path, name: &str, options: &str) -> Chil
     softhca.current_dir(folder).stdout(stdout);
     softhca.args([
         "serve",
+        "--strict",
         "--socket",
         name,
         "--monitor",
