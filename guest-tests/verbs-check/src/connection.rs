@@ -120,7 +120,8 @@ impl Setup {
         Ok(connection)
     }
 
-    fn path(&self, session: &Session) -> AddressVector {
+    /// The way to the other end.
+    pub fn path(&self, session: &Session) -> AddressVector {
         let (ours, theirs) = (
             &session.ends[session.side],
             &session.ends[session.side.other()],
@@ -280,7 +281,9 @@ impl Connection {
         }
         same("peer", got.peer, self.peers[0])?;
         same("path MTU", got.path_mtu, setup.mtu)?;
-        same("DLID", got.path.lid, setup.path(session).lid)?;
+        if !session.crosses_ethernet() {
+            same("DLID", got.path.lid, setup.path(session).lid)?;
+        }
         if setup.transport == Transport::Rc {
             same("timeout", got.timeout, setup.timeout)?;
             same("retry count", got.retries, setup.retries)?;

@@ -43,6 +43,9 @@ struct Options {
     /// The RDMA device [default: the first]
     #[arg(long)]
     device: Option<String>,
+    /// The entry of the port's GID table to use
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    gid_index: u8,
     /// Run only the cases whose names contain this; may be repeated
     #[arg(long, value_name = "TEXT")]
     only: Vec<String>,
@@ -111,7 +114,7 @@ fn run(options: &Options) -> Result<bool> {
     } else {
         theirs
     };
-    let mut session = Session::open(device, side, link)?;
+    let mut session = Session::open(device, options.gid_index, side, link)?;
     session.sabotage = options.sabotage;
 
     let report = |line: String| {

@@ -27,6 +27,9 @@ pub enum Quirk {
     /// A responder that refuses a request fails first, and then may not send its NAK
     /// (`qib_rc_rcv`, `qib_send_rc_ack`).
     NoFatalNaks,
+    /// An operation that the transport lacks never becomes a request with a status of its own
+    /// (`rvt_qp_valid_operation`, `rxe_requester`).
+    ChecksOpcodeInSoftware,
     /// A misaligned atomic is refused when posted (the provider's `validate_send_wr`).
     ChecksAlignmentWhenPosting,
     /// A local error in sending flushes the whole queue, with the request at fault and those
@@ -72,9 +75,11 @@ impl Driver {
     pub fn has(self, quirk: Quirk) -> bool {
         use Quirk::*;
         match quirk {
-            NoResponderErrorEvents | VagueReceiveErrors | LateReceivesStay | ResumesAtNextPost => {
-                self != Self::Other
-            }
+            ChecksOpcodeInSoftware
+            | NoResponderErrorEvents
+            | VagueReceiveErrors
+            | LateReceivesStay
+            | ResumesAtNextPost => self != Self::Other,
             ChecksKeysWhenPosting
             | UnfilledUcReceiveReleasedTwice
             | LastUcReceiveFlushedAgain

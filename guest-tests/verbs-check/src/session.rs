@@ -84,16 +84,15 @@ pub struct End {
     pub max_read_depth: u32,
     pub has_atomics: bool,
     pub has_srq: bool,
+    pub migrates_paths: bool,
     pub memory_address: u64,
     pub local_key: Key,
     pub remote_key: Key,
 }
 
 impl End {
-    fn describe(device: &Device, memory: &Memory, region: &Region) -> Result<Self> {
+    fn describe(device: &Device, gid_index: u8, memory: &Memory, region: &Region) -> Result<Self> {
         let (limits, port) = (device.attributes()?, device.port()?);
-        let is_ipv4 = |index: &u8| device.gid(*index).is_ok_and(|gid| gid.ipv4().is_some());
-        let gid_index = (0..port.gid_count.min(8) as u8).find(is_ipv4).unwrap_or(0);
         Ok(Self {
             name: device.name.clone(),
             driver: Driver::of_device(&device.name),
@@ -107,6 +106,7 @@ impl End {
             max_read_depth: limits.max_initiator_depth.min(limits.max_responder_depth),
             has_atomics: limits.atomics != 0,
             has_srq: limits.max_srq != 0,
+            migrates_paths: limits.migrates_paths(),
             memory_address: memory.address(),
             local_key: region.local_key,
             remote_key: region.remote_key,
@@ -131,11 +131,11 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(device: Rc<Device>, side: Side, mut link: Link) -> Result<Self> {
+    pub fn open(device: Rc<Device>, gid_index: u8, side: Side, mut link: Link) -> Result<Self> {
         let domain = Domain::new(&device)?;
         let memory = Memory::new(MEMORY_BYTES);
         let region = Region::new(&domain, &memory, 0..MEMORY_BYTES, Access::all())?;
-        let ours = End::describe(&device, &memory, &region)?;
+        let ours = End::describe(&device, gid_index, &memory, &region)?;
         let theirs = link.exchange(&ours)?;
         Ok(Self {
             side,

@@ -37,6 +37,7 @@ pub fn add(cases: &mut Cases) {
     cases.add("error/retries", retries_exhausted);
     cases.add("error/rnr-retries", rnr_retries_exhausted);
     cases.add("error/ud-qkey", wrong_qkey);
+    cases.add("provoke/malformed-wqe", malformed_request);
 }
 
 /// The index of the failing message in a batch from [`stage_failure`].
@@ -256,6 +257,25 @@ fn rnr_retries_exhausted(session: &mut Session) -> Result<()> {
         Status::RnrRetriesExceeded,
         Duration::from_millis(35),
     )
+}
+
+/// UC has no reads. A provider that builds the request all the same leaves it to the card.
+fn malformed_request(session: &mut Session) -> Result<()> {
+    require(
+        !session.has_quirk(Requester, Quirk::ChecksOpcodeInSoftware),
+        "a card that decodes requests",
+    )?;
+    let connection = Setup::new(session, Transport::Uc).connect(session)?;
+    let mut batch = stage_failure(session, &connection, Message::new(Operation::Read, 64));
+    batch.post_receives(..VICTIM)?;
+    batch.deliver(..VICTIM)?;
+    batch.post_sends(VICTIM..)?;
+    expect_requester_failure(
+        &mut batch,
+        Status::LocalQpOperation,
+        QpState::SendQueueError,
+    )?;
+    batch.finish()
 }
 
 /// A datagram with the wrong Q_Key vanishes, and takes no receive.

@@ -19,7 +19,7 @@ pub fn add(cases: &mut Cases) {
     cases.add_each("solicited", solicited);
     cases.add("rc/cq-resize", resize);
     cases.add("rc/srq-limit", srq_limit);
-    cases.add("error/cq-overrun", overrun);
+    cases.add("provoke/cq-overrun", overrun);
 }
 
 fn sends(count: usize) -> Vec<Message> {

@@ -2,6 +2,7 @@
 
 mod errors;
 mod events;
+mod migration;
 mod protection;
 mod states;
 mod traffic;
@@ -52,6 +53,7 @@ pub fn all() -> Vec<Case> {
     traffic::add(&mut cases);
     events::add(&mut cases);
     states::add(&mut cases);
+    migration::add(&mut cases);
     protection::add(&mut cases);
     errors::add(&mut cases);
     cases.0

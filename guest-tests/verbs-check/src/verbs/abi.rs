@@ -37,7 +37,7 @@ pub struct DeviceAttributes {
     _identity: [u32; 3],
     _max_qp: u32,
     _max_qp_wr: u32,
-    _capabilities: u32,
+    capabilities: u32,
     pub max_segments: u32,
     pub max_read_segments: u32,
     _cq_mr_and_pd_limits: [u32; 4],
@@ -51,6 +51,13 @@ pub struct DeviceAttributes {
     _rest: [u32; 4],
 }
 
+impl DeviceAttributes {
+    pub fn migrates_paths(&self) -> bool {
+        const AUTOMATIC_PATH_MIGRATION: u32 = 1 << 4;
+        self.capabilities & AUTOMATIC_PATH_MIGRATION != 0
+    }
+}
+
 /// `ibv_port_attr`.
 #[derive(Default)]
 #[repr(C)]
@@ -58,7 +65,7 @@ pub struct PortAttributes {
     _state: u32,
     _max_mtu: Mtu,
     pub active_mtu: Mtu,
-    pub gid_count: u32,
+    _gid_count: u32,
     _capabilities: u32,
     pub max_message: u32,
     _violations: [u32; 2],

@@ -77,6 +77,15 @@ pub enum QpState {
     Error,
 }
 
+/// The state of automatic path migration.
+#[derive(Clone, Copy, Debug, PartialEq, TryFromPrimitive)]
+#[repr(u32)]
+pub enum Migration {
+    Migrated,
+    Rearm,
+    Armed,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u32)]
 pub enum Operation {
@@ -133,6 +142,7 @@ pub enum Event {
     QpAccessViolation = 3,
     CommunicationEstablished = 4,
     SendQueueDrained = 5,
+    PathMigrated = 6,
     PortActive = 9,
     LidChange = 11,
     PartitionChange = 12,
@@ -188,9 +198,11 @@ bitflags! {
         const RNR_RETRIES = 1 << 11;
         const RECEIVE_PSN = 1 << 12;
         const INITIATOR_DEPTH = 1 << 13;
+        const ALTERNATE_PATH = 1 << 14;
         const RNR_TIMER = 1 << 15;
         const SEND_PSN = 1 << 16;
         const RESPONDER_DEPTH = 1 << 17;
+        const MIGRATION = 1 << 18;
         const PEER = 1 << 20;
     }
 }

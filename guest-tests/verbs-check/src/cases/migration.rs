@@ -1,0 +1,119 @@
+//! Automatic path migration. The alternate path leads to the same port, on another service level.
+
+use anyhow::Result;
+
+use super::traffic::exercise;
+use super::{Cases, require};
+use crate::batch::Batch;
+use crate::connection::{Connection, Setup, same};
+use crate::message::Message;
+use crate::session::Side::{Requester, Responder};
+use crate::session::{Session, Side};
+use crate::verbs::{
+    AddressVector, Device, Event, Lid, Migration, Operation, QpAttributes, QpMask, QpState,
+    QueuePair, Transport,
+};
+
+const ALTERNATE_LEVEL: u8 = 3;
+/// No port has this LID.
+const NOWHERE: Lid = Lid(0xbeee);
+
+pub fn add(cases: &mut Cases) {
+    cases.add("rc/migration/on-request", |session| {
+        migrate(session, request_migration, &[Responder])
+    });
+    cases.add("rc/migration/on-failure", |session| {
+        migrate(session, break_path, &[Requester, Responder])
+    });
+}
+
+fn request_migration(qp: &QueuePair, _path: AddressVector) -> Result<()> {
+    let attributes = QpAttributes {
+        migration_state: Migration::Migrated as u32,
+        ..Default::default()
+    };
+    qp.modify(QpState::ReadyToSend, &attributes, QpMask::MIGRATION)
+}
+
+/// Points the primary path at nothing, so that its retries soon run out.
+fn break_path(qp: &QueuePair, path: AddressVector) -> Result<()> {
+    let attributes = QpAttributes {
+        path: AddressVector {
+            lid: NOWHERE,
+            ..path
+        },
+        timeout: 10,
+        ..Default::default()
+    };
+    qp.move_to(QpState::SendQueueDrained)?;
+    qp.modify(
+        QpState::SendQueueDrained,
+        &attributes,
+        QpMask::PATH | QpMask::TIMEOUT,
+    )?;
+    qp.move_to(QpState::ReadyToSend)
+}
+
+fn expect_migration(connection: &Connection, wanted: Migration, service_level: u8) -> Result<()> {
+    let (_, got) = connection.qp().query()?;
+    same(
+        "the migration state",
+        got.migration_state.try_into()?,
+        wanted,
+    )?;
+    same(
+        "the path's service level",
+        got.path.service_level,
+        service_level,
+    )
+}
+
+/// Both ends arm, the requester does `cause`, and traffic goes on by the alternate path. The ends
+/// in `told` learn of it by an event.
+fn migrate(
+    session: &mut Session,
+    cause: fn(&QueuePair, AddressVector) -> Result<()>,
+    told: &[Side],
+) -> Result<()> {
+    require(
+        session.least(|end| end.migrates_paths && !end.is_ethernet),
+        "automatic path migration",
+    )?;
+    let connection = Setup::new(session, Transport::Rc).connect(session)?;
+    let (qp, path) = (connection.qp(), connection.setup.path(session));
+    let attributes = QpAttributes {
+        alternate_path: AddressVector {
+            service_level: ALTERNATE_LEVEL,
+            ..path
+        },
+        alternate_port: Device::PORT,
+        alternate_timeout: connection.setup.timeout,
+        migration_state: Migration::Rearm as u32,
+        ..Default::default()
+    };
+    qp.modify(
+        QpState::ReadyToSend,
+        &attributes,
+        QpMask::ALTERNATE_PATH | QpMask::MIGRATION,
+    )?;
+    exercise(session, &connection, 4)?;
+    expect_migration(&connection, Migration::Armed, 0)?;
+    session.meet()?;
+
+    session.on(Requester, || cause(qp, path))?;
+    let mut batch = Batch::stage(
+        session,
+        &connection,
+        vec![Message::new(Operation::Send, 5000); 3],
+    );
+    batch.post_receives(..)?;
+    batch.deliver(..)?;
+    for &side in told {
+        batch.session.on(side, || {
+            batch.session.expect_event(Event::PathMigrated, qp.id())
+        })?;
+    }
+    batch.finish()?;
+    expect_migration(&connection, Migration::Migrated, ALTERNATE_LEVEL)?;
+    exercise(session, &connection, 10)
+}
