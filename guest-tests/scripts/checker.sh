@@ -7,7 +7,8 @@ source /share/checks.sh
 catches_sabotage() {
     local sabotage=()
     ((NODE != $1)) || sabotage=(--sabotage "$2")
-    ! pair /share/verbs-check --only rc/large/write "${sabotage[@]}" || return
+    ! pair /share/verbs-check --gid-index "$GID_INDEX" --only rc/large/write \
+        "${sabotage[@]}" || return
     ((NODE == 0)) || grep -qE "^FAILED rc/large/write: $3" $output
 }
 

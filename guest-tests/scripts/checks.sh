@@ -17,7 +17,18 @@ check() {
     fi
 }
 
+# Fails if the card saw its driver do what hardware forbids, other than the pattern $1.
+no_violations() {
+    local list
+    [[ $MODEL != rxe ]] || return 0
+    list=$(monitor violations) || return
+    ! grep -vE "^none\$|^\$|^ +after ${1:+|$1}" <<<"$list"
+}
+
+# Ends a script. $1 matches the violations that it has provoked on purpose.
+# shellcheck disable=SC2120 # Most provoke none.
 conclude() {
+    check "no violations" no_violations "${1-}"
     barrier
     echo "all checks passed"
 }
@@ -30,8 +41,22 @@ loopback() {
 
 # Runs verbs-check by $1, which is pair or loopback, and shows its summary.
 check_bytes() {
-    check "verbs-check $*" "$1" /share/verbs-check "${@:2}"
+    check "verbs-check $*" "$1" /share/verbs-check --gid-index "$GID_INDEX" "${@:2}"
     cat $output
+}
+
+# rping, which verifies its data, with the server on node $1. $2 is 6 for IPv6.
+rping_to() {
+    local options=(-V -C 5 -S 9000 -a "node$1-ib${2-}")
+    if ((NODE == $1)); then
+        timeout 120 rping -s "${options[@]}" &
+        until [[ $(rdma resource show cm_id state LISTEN) ]]; do
+            kill -0 $! || return
+        done
+        barrier && wait $!
+    else
+        barrier && timeout 120 rping -c "${options[@]}"
+    fi
 }
 
 port_is_active() {
@@ -53,6 +78,8 @@ driver_fault='field-spanning write .* at drivers/infiniband/hw/qib/qib_verbs.c'
 # Fails if the kernel has warned since the driver first spoke, of anything but the pattern $1.
 # A backtrace counts as one warning.
 log_is_clean() {
+    # Soft-RoCE logs every error completion, and is not ours to judge.
+    [[ $MODEL != rxe ]] || return 0
     dmesg --raw | awk -v allowed="$slow_host|$driver_fault${1:+|$1}" '
         /ib_mthca|ib_qib/ { loaded = 1 }
         !loaded || !/^<[0-4]>/ { next }

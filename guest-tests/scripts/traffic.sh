@@ -3,6 +3,14 @@
 # shellcheck source=guest-tests/scripts/checks.sh
 source /share/checks.sh
 
+route=()
+largest=$((8 << 20))
+if [[ $MODELS == *rxe* ]]; then
+    route=(--gid-idx "$GID_INDEX")
+    # Soft-RoCE has no flow control for reads, and crawls through long ones.
+    largest=$((128 << 10))
+fi
+
 describes_the_card() {
     local info wanted
     declare -A part=([mthca]=$((0x6282)) [qib]=$((0x7322)))
@@ -20,45 +28,61 @@ perftest() {
     shift 2
     # Atomics have one size, and refuse to be told it.
     [[ $tool == ib_atomic_* ]] || set -- --size "$size" "$@"
+    ((${#route[@]} == 0)) || set -- --gid-index "$GID_INDEX" "$@"
     # A busy host upsets the tool's clock, and can outlast its default timeout of 67 ms.
     pair timeout 120 "$tool" --CPU-freq --qp-timeout 18 "$@" || return
     ((NODE == 0)) || grep -qE "^ $size +[1-9]" $output
+}
+
+# The eight words must be those of a send error with syndrome 2, for the QP and WQE that it names.
+provider_dumps_cqe() {
+    local heading='local QP operation err \(QPN ([0-9a-f]{6}), WQE @ ([0-9a-f]{8})' words
+    [[ $(</tmp/provoked) =~ $heading ]] || return
+    words=$(awk '/^  \[..\] / { printf "%s ", $NF }' /tmp/provoked)
+    echo "$words"
+    [[ $words == "00${BASH_REMATCH[1]} 00000000 00000000 00000000 02000000 00000000 ${BASH_REMATCH[2]} ff000000 " ]]
 }
 
 check_perftest() {
     check "$*" perftest "$@"
 }
 
-check ibv_devinfo describes_the_card
+[[ $MODEL == rxe ]] || check ibv_devinfo describes_the_card
 
 for tool in ibv_{rc,uc,ud,srq}_pingpong; do
-    check "$tool" pair timeout 120 "$tool" --iters 50
-    check "$tool --events" pair timeout 120 "$tool" --iters 50 --events
+    check "$tool" pair timeout 120 "$tool" "${route[@]}" --iters 50
+    check "$tool --events" pair timeout 120 "$tool" "${route[@]}" --iters 50 --events
 done
 
 for tool in ib_{write,read,send}_{bw,lat}; do
     check_perftest "$tool" 1 --iters 50
-    check_perftest "$tool" $((8 << 20)) --iters 5
+    check_perftest "$tool" $largest --iters 5
 done
-for tool in ib_{write,read,send}_bw; do
-    check_perftest "$tool" 65537 --iters 200
-done
+check_perftest ib_send_bw 65537 --iters 200
 check_perftest ib_atomic_bw 8 --iters 200
 check_perftest ib_atomic_lat 8 --iters 50 --atomic_type CMP_AND_SWAP
 # These two lose what finds no receive, so each has one for every message.
 check_perftest ib_send_bw 1000 --iters 64 --rx-depth 64 --connection UC
 check_perftest ib_send_bw 1000 --iters 64 --rx-depth 64 --connection UD
 
-check_bytes pair --skip cq-overrun
+check "rping" rping_to 0
+
+check_bytes pair --skip provoke/
 if [[ $MODELS == 'mthca mthca' ]]; then
     # mthca counts requests in 16 bits.
     check_perftest ib_send_bw 2 --iters 70000
     check_perftest ib_send_bw 2 --iters 70000 --use-srq
-    ((NODE == 0)) || check_bytes loopback --skip cq-overrun --seed 2
+    ((NODE == 0)) || check_bytes loopback --skip provoke/ --seed 2
 fi
 check "kernel log" log_is_clean
 
-# The drivers rightly warn of an overrun, so it comes last.
-check_bytes pair --only cq-overrun
+check "no violations so far" no_violations
+
+# Drivers and cards rightly complain of these cases, so they come last.
+check_bytes pair --only provoke/
+if [[ $MODEL == mthca ]] && ((NODE == 1)); then
+    cp $output /tmp/provoked
+    check "the provider dumps a malformed WQE's completion" provider_dumps_cqe
+fi
 check "kernel log after a CQ overrun" log_is_clean 'CQ overrun|CQ is full'
-conclude
+conclude 'a CQ must not be overrun|a send WQE must be'

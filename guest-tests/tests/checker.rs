@@ -4,8 +4,8 @@ use guest_tests::Lab;
 
 #[test]
 fn passes_soft_roce_and_catches_wrong_bytes() {
-    // Soft-RoCE's provider will not post a misaligned atomic.
+    // Misaligned atomics, malformed requests and both migrations are beyond Soft-RoCE.
     Lab::new("rxe,rxe")
         .check("checker.sh")
-        .assert_contains(" 1 inapplicable, 0 failed");
+        .assert_contains(" 4 inapplicable, 0 failed");
 }

@@ -1,0 +1,15 @@
+#!/bin/bash
+# rdma-core's pyverbs suite on each node, as Debian ships it.
+# shellcheck source=guest-tests/scripts/checks.sh
+source /share/checks.sh
+
+cp -r /usr/share/doc/rdma-core/tests /tmp
+gunzip /tmp/tests/*.gz
+check "the pyverbs suite" python3 /share/pyverbs-suite.py /tmp/tests --dev "$DEVICE"
+counts=$(grep '^pyverbs:' $output)
+echo "$counts"
+# A few tests ask for random features, so the counts vary a little. A dead port skips nearly all.
+read -r _ passed _ <<<"$counts"
+check "the suite did not skip itself" test "$passed" -ge 50
+check "kernel log" log_is_clean
+conclude
