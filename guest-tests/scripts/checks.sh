@@ -29,7 +29,7 @@ no_violations() {
 # shellcheck disable=SC2120 # Most provoke none.
 conclude() {
     check "no violations" no_violations "${1-}"
-    barrier
+    barrier || exit
     echo "all checks passed"
 }
 

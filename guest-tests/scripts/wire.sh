@@ -17,7 +17,9 @@ start_capture() {
 # Every packet must decode without complaint, and each of the given opcodes must be among them.
 tshark_decodes() {
     local opcode fields
-    fields=$(tshark -r $capture -T fields -e infiniband.bth.opcode -e _ws.malformed -e frame.protocols) || return
+    # The payload is noise, which tshark would otherwise take for broken upper protocols.
+    fields=$(tshark -r $capture --only-protocols eth,ethertype,ip,udp,infiniband \
+        -T fields -e infiniband.bth.opcode -e _ws.malformed -e frame.protocols) || return
     echo "$fields" | sort | uniq -c
     ! grep -i malformed <<<"$fields" || return
     for opcode; do

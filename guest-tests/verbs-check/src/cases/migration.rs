@@ -7,8 +7,8 @@ use super::{Cases, require};
 use crate::batch::Batch;
 use crate::connection::{Connection, Setup, same};
 use crate::message::Message;
-use crate::session::Side::{Requester, Responder};
-use crate::session::{Session, Side};
+use crate::session::Session;
+use crate::session::Side::Requester;
 use crate::verbs::{
     AddressVector, Device, Event, Lid, Migration, Operation, QpAttributes, QpMask, QpState,
     QueuePair, Transport,
@@ -20,10 +20,10 @@ const NOWHERE: Lid = Lid(0xbeee);
 
 pub fn add(cases: &mut Cases) {
     cases.add("rc/migration/on-request", |session| {
-        migrate(session, request_migration, &[Responder])
+        migrate(session, request_migration)
     });
     cases.add("rc/migration/on-failure", |session| {
-        migrate(session, break_path, &[Requester, Responder])
+        migrate(session, break_path)
     });
 }
 
@@ -68,12 +68,11 @@ fn expect_migration(connection: &Connection, wanted: Migration, service_level: u
     )
 }
 
-/// Both ends arm, the requester does `cause`, and traffic goes on by the alternate path. The ends
-/// in `told` learn of it by an event.
+/// Both ends arm, the requester does `cause`, and traffic goes on by the alternate path. Each end
+/// learns of it by an event.
 fn migrate(
     session: &mut Session,
     cause: fn(&QueuePair, AddressVector) -> Result<()>,
-    told: &[Side],
 ) -> Result<()> {
     require(
         session.least(|end| end.migrates_paths && !end.is_ethernet),
@@ -108,11 +107,7 @@ fn migrate(
     );
     batch.post_receives(..)?;
     batch.deliver(..)?;
-    for &side in told {
-        batch.session.on(side, || {
-            batch.session.expect_event(Event::PathMigrated, qp.id())
-        })?;
-    }
+    batch.session.expect_event(Event::PathMigrated, qp.id())?;
     batch.finish()?;
     expect_migration(&connection, Migration::Migrated, ALTERNATE_LEVEL)?;
     exercise(session, &connection, 10)
