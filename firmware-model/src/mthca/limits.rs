@@ -64,6 +64,10 @@ pub const LOG_MAX_STRIDE: u8 = 10;
 pub const MAX_SEGMENTS: u8 = 59;
 /// Outstanding reads and atomics for each queue pair. perftest copies this figure from a Soft-RoCE peer.
 pub const LOG_MAX_READ_DEPTH: u8 = 7;
+/// The send WQEs that may wait in all queues together. The card keeps a record of each doorbell.
+pub const MAX_ANNOUNCED: usize = 1 << 22;
+/// The send WQEs that the card works on at once, beyond one for each queue pair.
+pub const MAX_FETCHED: usize = 1 << 16;
 pub const MAX_ICM: u64 = 4 << 30;
 /// The bytes of a CQE or an EQE.
 pub const ENTRY_SIZE: u32 = 32;

@@ -2,7 +2,7 @@
 
 use bitfield_struct::bitfield;
 use softhca_card::{Category, Io, Note};
-use softhca_firmware::mthca::limits::COMMAND_DOORBELL;
+use softhca_firmware::mthca::limits::{COMMAND_DOORBELL, MAX_ANNOUNCED};
 use softhca_firmware::mthca::{Arm, Batch, CompletionQueue, Cqn, Event, Shape, Uar};
 use softhca_pci::GuestMemory;
 use softhca_roce::State;
@@ -174,12 +174,17 @@ impl Mthca {
         } else {
             doorbell.count().into()
         };
-        if qp.send.announced + u32::from(count) > qp.send.ring.entries() {
+        let overrun = qp.send.announced + u32::from(count) > qp.send.ring.entries();
+        if overrun || hca.qps.load.announced + usize::from(count) > MAX_ANNOUNCED {
             if qp.transport.state() != State::Error {
                 qp.transport.set_state(State::Error);
                 hca.eqs.post(Event::Qp(qpn, softhca_roce::Event::Fatal));
             }
-            return Err("a send queue must not be overrun");
+            return Err(if overrun {
+                "a send queue must not be overrun"
+            } else {
+                "at most 2^22 send WQEs may wait in all queues together"
+            });
         }
         let shape = Shape {
             opcode: doorbell.opcode(),
@@ -187,6 +192,7 @@ impl Mthca {
             fenced: doorbell.fenced(),
         };
         qp.send.announced += u32::from(count);
+        hca.qps.load.announced += usize::from(count);
         qp.send.batches.push_back(Batch {
             counter: doorbell.counter(),
             shape,

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use softhca_card::{Category, Io, Journal};
+use softhca_firmware::mthca::limits::MAX_FETCHED;
 use softhca_firmware::mthca::{Firmware, Hca, Queue, Translator};
 use softhca_roce::{Context, Event, QueuePair, Queues, State};
 use softhca_wire::Qpn;
@@ -61,7 +62,7 @@ impl Mthca {
             .srq()
             .and_then(|srqn| srqs.get(srqn))
             .map(|srq| srq.queue.ring.pd);
-        let before = qp.transport.state();
+        let (before, load) = (qp.transport.state(), qp.load());
         io.journal.work_for(Some(qpn));
         let (pd, agent) = (qp.send.ring.pd, &port.agent);
         let mut rings = Rings {
@@ -88,6 +89,7 @@ impl Mthca {
             receive_memory: &translator.domain(receive_pd.unwrap_or(pd)),
             port: &mut CardPort::new(io.link, agent, &mut self.multicast, &mut self.tally),
             counters: &mut self.transport_counters,
+            crowded: qps.load.fetched >= MAX_FETCHED,
         };
         let result = call(&mut qp.transport, &mut context);
         if let Some(stop) = rings
@@ -102,6 +104,7 @@ impl Mthca {
         }
         trace_state(io.journal, qpn, Some(before), Some(qp.transport.state()));
         io.journal.work_for(None);
+        qps.load.update(load, qp.load());
         self.counters.dropped_port_state += self.tally.settle(&mut port.agent, &mut qp.sent);
         Some(result)
     }

@@ -51,6 +51,8 @@ pub struct Context<'a> {
     pub receive_memory: &'a dyn Memory,
     pub port: &'a mut dyn Port,
     pub counters: &'a mut Counters,
+    /// The card holds as many fetched requests as it will, so each queue pair may keep only one.
+    pub crowded: bool,
 }
 
 impl Context<'_> {

@@ -14,6 +14,7 @@ mod requester;
 mod responder;
 mod scheduler;
 mod segments;
+mod spare;
 mod timers;
 mod work;
 
@@ -23,4 +24,5 @@ pub use counters::Counters;
 pub use queue_pair::QueuePair;
 pub use report::{Hold, Progress, SegmentList};
 pub use scheduler::{Scheduler, Ticket, Turn, Wait};
+pub use spare::release_spare;
 pub use work::*;

@@ -142,7 +142,7 @@ impl QueuePair {
     }
 
     /// The requests that are fetched and not complete, each with its first PSN.
-    pub fn requests(&self) -> impl Iterator<Item = (&SendRequest, Psn)> {
+    pub fn requests(&self) -> impl ExactSizeIterator<Item = (&SendRequest, Psn)> {
         self.requester.requests()
     }
 

@@ -33,6 +33,14 @@ pub struct QueuePair {
 }
 
 impl QueuePair {
+    #[inline]
+    pub fn load(&self) -> Load {
+        Load {
+            announced: self.send.announced as usize,
+            fetched: self.transport.requests().len(),
+        }
+    }
+
     pub fn srq(&self) -> Option<Srqn> {
         match self.receive {
             Queue::Shared(srqn) => Some(srqn),
@@ -50,6 +58,24 @@ pub struct QueuePairs {
     pub table: Table<QueuePair>,
     /// The queue pairs that serve as QP0 and QP1.
     special: [Option<Qpn>; 2],
+    /// The sum of every queue pair's load.
+    pub load: Load,
+}
+
+/// The send WQEs that cost the card memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub announced: usize,
+    pub fetched: usize,
+}
+
+impl Load {
+    /// Accounts for a change in one queue pair's share.
+    #[inline]
+    pub fn update(&mut self, before: Self, after: Self) {
+        self.announced = self.announced + after.announced - before.announced;
+        self.fetched = self.fetched + after.fetched - before.fetched;
+    }
 }
 
 /// The queue pair that a command names. Higher bits of its modifier are flags.
@@ -67,6 +93,7 @@ impl QueuePairs {
         Self {
             table,
             special: [None; 2],
+            load: Load::default(),
         }
     }
 

@@ -10,7 +10,7 @@ use softhca_wire::{MemoryKey, Mtu, Qkey, Qpn, Service, Volume};
 use zerocopy::big_endian::U32;
 
 use super::context::{Fields, QpContext, QpMailbox};
-use super::{Queue, QueuePair, ReceiveQueue, SendQueue, named_qpn, wqe_stride};
+use super::{Load, Queue, QueuePair, ReceiveQueue, SendQueue, named_qpn, wqe_stride};
 use crate::mthca::limits::{LOG_MAX_WQES, MTU, PKEYS};
 use crate::mthca::{
     Command, Cqn, Event, Hca, Icm, Opcode, Pd, Refusal, Ring, Srqn, Status, Translator, Uar,
@@ -286,6 +286,7 @@ impl Hca {
         if let Some(qp) = &qp {
             self.scheduler.forget(qpn, &qp.ticket);
             self.count_uses(qp.uses(), -1);
+            self.qps.load.update(qp.load(), Load::default());
         }
         command.reply_if_wanted(memory, &QpMailbox::describing(qp.as_ref()))
     }

@@ -14,7 +14,7 @@ use self::recovery::Recovery;
 use crate::queue_pair::{Connection, TURN};
 use crate::{
     Access, Context, Event, Hold, MAX_MESSAGE, Progress, SendRequest, State, Status, Verb, Wait,
-    segments,
+    release_spare, segments,
 };
 
 /// The size of an atomic's operand.
@@ -99,6 +99,9 @@ impl Requester {
 
     /// Takes the next request from the send queue, if there is one.
     fn fetch(&mut self, connection: &Connection, cx: &mut Context<'_>) -> bool {
+        if cx.crowded && !self.works.is_empty() {
+            return false;
+        }
         let Some(request) = cx.queues.next_send() else {
             return false;
         };
@@ -164,6 +167,7 @@ impl Requester {
                 None => break,
             }
         }
+        release_spare(&mut self.works);
         if let Some(deadline) = self.recovery.deadline() {
             wait.until(deadline);
         }
@@ -266,7 +270,7 @@ impl Requester {
         }
     }
 
-    pub fn requests(&self) -> impl Iterator<Item = (&SendRequest, Psn)> {
+    pub fn requests(&self) -> impl ExactSizeIterator<Item = (&SendRequest, Psn)> {
         self.works
             .iter()
             .map(|work| (&work.request, self.psn(work.first)))
@@ -279,6 +283,7 @@ impl Requester {
         }
         (self.unacknowledged, self.next) = (self.fresh, self.fresh);
         self.recovery = Recovery::default();
+        release_spare(&mut self.works);
         for _ in 0..TURN {
             let Some(request) = cx.queues.next_send() else {
                 return false;

@@ -6,10 +6,7 @@ use softhca_wire::{Aeth, Headers, Nak, Operation, Place, Psn, Reth, Syndrome};
 
 use super::execute::target;
 use crate::queue_pair::{Connection, TURN};
-use crate::{Access, Context, Event, Fault, Location, State, Wait};
-
-/// More replies than any requester can be waiting for. Duplicates beyond this are dropped.
-const MAX_REPLIES: usize = 512;
+use crate::{Access, Context, Event, Fault, Location, State, Wait, release_spare};
 
 #[derive(Clone, Copy, Debug)]
 enum Data {
@@ -193,7 +190,8 @@ impl Answers {
         {
             self.slots_used -= u8::from(!reply.repeated);
         }
-        if self.replies.len() < MAX_REPLIES {
+        // More duplicates than the requester has slots for are not all waited for.
+        if self.replies.len() < 2 * usize::from(connection.attributes.responder_depth) {
             self.replies.push_back(Reply {
                 psn,
                 data,
@@ -231,6 +229,7 @@ impl Answers {
                 }
             }
         }
+        release_spare(&mut self.replies);
         if let Some((psn, syndrome)) = self.owed.take() {
             let headers = connection.headers(cx, Operation::Acknowledge, psn);
             cx.send_headers(

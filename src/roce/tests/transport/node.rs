@@ -152,6 +152,7 @@ pub struct Node {
     pub counters: Counters,
     /// What the latest turn left the queue pair waiting for.
     pub wait: Wait,
+    pub crowded: bool,
     sends_posted: u32,
     receives_posted: u32,
 }
@@ -169,6 +170,7 @@ impl Node {
             },
             counters: Counters::default(),
             wait: Wait::default(),
+            crowded: false,
             sends_posted: 0,
             receives_posted: 0,
         }
@@ -194,6 +196,7 @@ impl Node {
                 receive_memory: memory,
                 port,
                 counters,
+                crowded: self.crowded,
             },
         )
     }

@@ -264,6 +264,7 @@ fn simulate(seed: u64) -> bool {
                     .take(rng.random_range(1..8))
                     .for_each(|list| node.post_receive(list));
             }
+            node.crowded = rng.random_bool(0.1);
             node.run(now);
             node.port
                 .link

@@ -196,3 +196,17 @@ fn a_congestion_mark_draws_a_notice_that_slows_the_sender_for_a_while() {
     assert_eq!(transfer(&mut pair, false), Duration::ZERO);
     assert_eq!(pair.a.sent(), [Ok(64 * 256); 160]);
 }
+
+#[test]
+fn a_crowded_card_sends_one_request_at_a_time() {
+    let mut pair = Pair::new(Service::Rc);
+    pair.a.crowded = true;
+    for _ in 0..3 {
+        pair.a.post(WRITE, &[]);
+    }
+    pair.flow();
+    assert_eq!(
+        (pair.packets(Operation::Acknowledge).len(), pair.a.sent()),
+        (3, vec![Ok(0); 3])
+    );
+}
