@@ -8,8 +8,9 @@ use zerocopy::big_endian::{U32, U64};
 
 use super::{Bus, Command, Refusal, Status, limits};
 
-/// A real link takes a while to train, and Linux counts on that: it opens the port before it can answer a manager.
-const TRAINING: Duration = Duration::from_millis(400);
+/// Linux opens the port before it can answer a manager, and counts on the link taking a while to
+/// train. It next queries the port once it can, so the link trains then, or else after this long.
+const TRAINING: Duration = Duration::from_secs(2);
 /// Mellanox's OUI.
 const VENDOR_OUI: u32 = 0x00_02c9;
 
@@ -148,6 +149,7 @@ impl Port {
     ) -> Result<(), Refusal> {
         const IGNORE_MKEY: u8 = 1;
         check_port(command)?;
+        self.trained_at = self.trained_at.map(|_| bus.now);
         let response = self.agent.process(
             bus.now,
             &command.mailbox(bus.memory)?,

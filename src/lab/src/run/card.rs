@@ -1,5 +1,6 @@
 //! The `softhca serve` process behind a node.
 
+use std::io::{Cursor, ErrorKind};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::mpsc;
@@ -7,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use softhca_monitor::{Client, Format};
+use softhca_monitor::{Client, ClientError, Format};
 
 use super::output::{self, Stream, quoted};
 use super::request::Answer;
@@ -17,6 +18,7 @@ use crate::Child;
 const START_LIMIT: Duration = Duration::from_secs(60);
 /// The monitor's commands that stream. A guest's port carries one whole answer at a time.
 const ENDLESS: &[&str] = &["top", "trace"];
+const LONGEST_ANSWER: usize = 64 << 20;
 
 pub(super) struct Card {
     pub(super) socket: PathBuf,
@@ -91,13 +93,26 @@ pub(super) fn ask(monitor: Option<&Client>, command: &str) -> Answer {
     let command = if command.is_empty() { "help" } else { command };
     let words = shlex::split(&command.to_ascii_lowercase()).unwrap_or_default();
     let name = words.iter().find(|word| !word.starts_with('-'));
-    if let Some(name) = name.filter(|name| ENDLESS.contains(&name.as_str())) {
+    let bounded = words
+        .iter()
+        .any(|word| word.starts_with("--count") || word.starts_with("--seconds"));
+    if let Some(name) = name.filter(|name| ENDLESS.contains(&name.as_str()) && !bounded) {
         let path = quoted(&monitor.path);
         return Err(format!(
-            "monitor: {name} never ends; run `softhca monitor {path} {name}` on the host"
+            "monitor: {name} never ends; give it a --count, or run `softhca monitor {path} {name}` on the host"
         ));
     }
-    let mut reply = Vec::new();
-    (monitor.run_line(command, &mut reply)).map_err(|error| error.to_string())?;
-    Ok(String::from_utf8_lossy(&reply).into_owned())
+    let mut reply = Cursor::new(vec![0; LONGEST_ANSWER].into_boxed_slice());
+    monitor
+        .run_line(command, &mut reply)
+        .map_err(|error| match error {
+            ClientError::Io(error) if error.kind() == ErrorKind::WriteZero => {
+                format!(
+                    "monitor: the answer exceeds {} MiB; ask for less, or run it on the host",
+                    LONGEST_ANSWER >> 20
+                )
+            }
+            _ => error.to_string(),
+        })?;
+    Ok(String::from_utf8_lossy(&reply.get_ref()[..reply.position() as usize]).into_owned())
 }

@@ -224,7 +224,7 @@ impl Driver {
         let mut driver = Self::opened();
         (0..ENTRIES).for_each(|index| driver.put(EQ_RING + 32 * u64::from(index) + 28, &[0x80]));
         assert_eq!(driver.mailbox(0x009, 1, &[]), 0);
-        driver.wait(Duration::from_secs(1));
+        driver.wait(Duration::from_secs(2));
         assert!(driver.bench.link.enabled);
         driver.card.link_changed(&mut driver.bench.io(), true);
         for state in [3, 4] {
