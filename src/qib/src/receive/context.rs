@@ -17,7 +17,7 @@ use crate::chip::{ADDRESS_MASK, Chip};
 use crate::registers::{EAGER_ENTRIES, Register};
 
 /// How long an interrupt waits for the rest of a message that has begun to arrive.
-const INTERRUPT_DELAY: Duration = Duration::from_micros(500);
+const INTERRUPT_DELAY: Duration = Duration::from_millis(1);
 /// The eager entries of the first port's kernel context, which takes the second port's too.
 const KERNEL_EAGER: usize = 2048;
 const EAGER_UNIT: u64 = 2048;

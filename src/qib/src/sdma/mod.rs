@@ -11,7 +11,7 @@ mod snapshot;
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde::Serialize;
 use softhca_card::{Category, Io, Note};
@@ -31,9 +31,6 @@ use crate::transmit::{Pbc, queue_pair};
 
 /// The most descriptors consumed in one poll.
 const BURST: usize = 256;
-/// How long the engine stands still before it says so. Each interrupt costs an emulated guest as
-/// much as several packets, so the gaps within a stream must not count.
-const IDLE_TIME: Duration = Duration::from_micros(200);
 /// How many consumed descriptors are remembered.
 const HISTORY: usize = 256;
 const QUEUE: &str = "the SDMA queue";
@@ -334,6 +331,7 @@ impl Sdma {
             descriptor,
             &buffer[descriptor.offset()..],
         ));
+        self.idle_at = Some(io.now + pacing::idle_time(buffer));
         self.assembly.keep(self.head, descriptor);
         self.advance(chip, io, ring, descriptor);
         Ok(true)
@@ -345,7 +343,7 @@ impl Sdma {
             self.generation = (self.generation + 1) % GENERATIONS;
         }
         chip.counters.sdma_descriptors += 1;
-        self.idle_at = Some(io.now + IDLE_TIME);
+
         let countdown = chip.registers[Register::SendDmaDescCnt] as u16;
         chip.registers[Register::SendDmaDescCnt] = countdown.saturating_sub(1).into();
         let mut due = Interrupt::empty();

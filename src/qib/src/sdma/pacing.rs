@@ -1,4 +1,4 @@
-//! When the engine starts on its queue.
+//! When the engine starts on its queue, and when it reports being idle.
 //!
 //! A driver announces each packet alone, but packets cross the host's network stack many times more
 //! cheaply in a batch. So the engine lets the rest of a message arrive before it starts.
@@ -6,20 +6,38 @@
 use std::time::{Duration, Instant};
 
 use softhca_pci::GuestMemory;
-use softhca_wire::{Envelope, Opcode};
+use softhca_wire::{Envelope, Opcode, Service};
 
 use super::descriptor::Ring;
 use super::snapshot::Entry;
 use crate::transmit::Pbc;
 
 /// The longest that the start of a message waits for the rest.
-const GATHER_TIME: Duration = Duration::from_micros(500);
-/// The descriptors that are worth a batch: fifteen packets of 4 KiB fill one UDP send.
-const BATCH: u16 = 30;
+const GATHER_TIME: Duration = Duration::from_millis(1);
+/// The descriptors that are worth a batch: those of a 64 KiB message, and a few for its seams.
+const BATCH: u16 = 36;
+/// How long the engine stands still before it says so. Each interrupt costs an emulated guest as
+/// much as several packets, so the gaps within a stream must not count.
+const IDLE_TIME: Duration = Duration::from_micros(200);
+/// No RC completion waits for that interrupt: the driver looks at the head when it is acknowledged.
+const IDLE_TIME_AFTER_RC: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct Gathering {
     until: Option<Instant>,
+}
+
+fn opcode(buffer: &[u8]) -> Option<Opcode> {
+    let (.., body) = Envelope::parse(Pbc::split(buffer).1).ok()?;
+    body.first().copied().map(Opcode)
+}
+
+/// How long after working on the packet in `buffer` the engine is idle.
+pub fn idle_time(buffer: &[u8]) -> Duration {
+    match opcode(buffer).and_then(Opcode::service) {
+        Some(Service::Rc) => IDLE_TIME_AFTER_RC,
+        _ => IDLE_TIME,
+    }
 }
 
 /// Whether more of its message follows the last packet in the queue.
@@ -30,8 +48,7 @@ fn message_continues(memory: &GuestMemory, ring: Ring, outstanding: u16) -> Opti
         .take(outstanding.into())
         .map_while(|index| Entry::read(memory, ring, index).ok());
     let first = entries.find(|entry| entry.descriptor.first())?;
-    let (.., body) = Envelope::parse(Pbc::split(first.lead()).1).ok()?;
-    Some(!Opcode(*body.first()?).operation()?.place().ends())
+    Some(!opcode(first.lead())?.operation()?.place().ends())
 }
 
 impl Gathering {
