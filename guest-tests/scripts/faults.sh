@@ -96,6 +96,15 @@ fails_a_completion() {
     wait "${ends[@]}" || true
 }
 
+# The kernel driver logs the eight words of a local operation error.
+has_the_driver_dump_a_completion() {
+    local qpn zero=00000000
+    read -r qpn _ < <(monitor qps --where type=ud | tail -1)
+    monitor fault completion-error local-operation --qp "$qpn"
+    ping -c1 -W1 node0-ib
+    eventually logged "CQE contents 00${qpn#0x} $zero $zero $zero 02000000 $zero 000..... f[ef]000000"
+}
+
 recovers_from_a_catastrophe() {
     monitor fault catastrophe && eventually logged 'Catastrophic error detected' &&
         eventually logged 'Reset succeeded' && eventually port_is ACTIVE
@@ -125,6 +134,7 @@ on_node1 "lost and spurious interrupts" loses_an_interrupt
 on_node1 "asynchronous event" raises_an_event
 on_node1 "error completion" fails_a_completion
 on_node1 "debug messages" sh -c 'echo 1 >/sys/module/ib_mthca/parameters/debug_level'
+on_node1 "the driver's dump of a completion" has_the_driver_dump_a_completion
 on_node1 "catastrophic error" recovers_from_a_catastrophe
 check_bytes pair --only rc/atomics
 on_node1 "a command that never completes" falls_back_to_intx

@@ -41,6 +41,4 @@ done
 check "plug the cable in" monitor fault link-up
 check "a clean probe" modprobe ib_mthca
 check "the port comes up" port_is_active mthca0
-# Unwinding after a failure that the card never reported itself, the driver may break rules.
-monitor violations --clear | grep -v '  after '
 conclude

@@ -3,6 +3,7 @@
 //! Everything here panics on failure, with the command's whole output, as a test should.
 
 mod lab;
+mod served;
 mod transcript;
 
 use std::env;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use lab::Lab;
+pub use served::Served;
 pub use transcript::Transcript;
 
 /// The path of one of this package's executables.

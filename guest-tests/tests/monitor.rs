@@ -1,78 +1,27 @@
 //! `softhca monitor` against a served card of each model.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
-use guest_tests::{Transcript, softhca};
+use guest_tests::{Served, Transcript, softhca};
 use tempfile::TempDir;
 
 /// A card without a guest, in a subnet of its own.
-struct Served {
-    process: Child,
-    folder: TempDir,
-}
-
-impl Served {
-    fn new(model: &str) -> Self {
-        let folder = tempfile::Builder::new()
-            .prefix("monitor")
-            .tempdir()
-            .unwrap();
-        let mut process = softhca()
-            .args([
-                "serve",
-                "--model",
-                model,
-                "--socket=card",
-                "--monitor=monitor",
-            ])
-            .arg("--subnet")
-            .arg(folder.path().file_name().unwrap())
-            .current_dir(&folder)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
-        lines.next().expect("the card is ready").unwrap();
-        Self { process, folder }
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
-    }
-
-    fn client(&self) -> Command {
-        let mut command = softhca();
-        command.arg("monitor").arg(self.path("monitor"));
-        command
-    }
-
-    fn ask(&self, line: &str) -> Transcript {
-        let mut command = self.client();
-        command.args(line.split(' '));
-        Transcript::of(command)
-    }
-}
-
-impl Drop for Served {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-    }
+fn serve(model: &str) -> (Served, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    (
+        Served::start(folder.path(), "card", &format!("--model {model}")),
+        folder,
+    )
 }
 
 #[test]
 fn info_and_counters_work_on_both_cards() {
     for (model, device) in [("mthca", "InfiniHost"), ("qib", "QLE7340")] {
-        let card = Served::new(model);
-        assert_eq!(
-            fs::metadata(card.path("monitor")).unwrap().mode() & 0o777,
-            0o600
-        );
+        let (card, _folder) = serve(model);
+        assert_eq!(fs::metadata(&card.monitor).unwrap().mode() & 0o777, 0o600);
         card.ask("info").assert_success().assert_contains(device);
         card.ask("--json info")
             .assert_contains(&format!(r#"{{"model":"{model}","address":"127."#))
@@ -87,7 +36,7 @@ fn info_and_counters_work_on_both_cards() {
 
 #[test]
 fn mistakes_fail_with_a_remedy() {
-    let card = Served::new("qib");
+    let (card, folder) = serve("qib");
     for (line, remedy) in [
         ("smda", "'sdma'"),
         ("sdma puase", "'pause'"),
@@ -102,7 +51,10 @@ fn mistakes_fail_with_a_remedy() {
         card.ask(line).assert_failure().assert_contains(remedy);
     }
     let mut stray = softhca();
-    stray.arg("monitor").arg(card.path("none")).arg("info");
+    stray
+        .arg("monitor")
+        .arg(folder.path().join("none"))
+        .arg("info");
     Transcript::of(stray)
         .assert_failure()
         .assert_contains("serve --monitor");
@@ -110,13 +62,13 @@ fn mistakes_fail_with_a_remedy() {
 
 #[test]
 fn standard_input_is_a_list_of_commands() {
-    let card = Served::new("qib");
+    let (card, folder) = serve("qib");
     fs::write(
-        card.path("list"),
+        folder.path().join("list"),
         "# hold it\r\nSDMA Pause\r\n\r\nnonsense\r\n  info",
     )
     .unwrap();
-    let list = fs::File::open(card.path("list")).unwrap();
+    let list = fs::File::open(folder.path().join("list")).unwrap();
     let output = card.client().stdin(list).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     assert!(
@@ -127,18 +79,18 @@ fn standard_input_is_a_list_of_commands() {
 }
 
 /// Types each line at its prompt, on a terminal that `script` provides, and returns the screen.
-fn type_at_prompt(card: &Served, lines: &[&str]) -> String {
+fn type_at_prompt(folder: &TempDir, lines: &[&str]) -> String {
     let mut session = Command::new("script")
         .args([
             "--quiet",
             "--command",
-            r#""$SOFTHCA" monitor monitor"#,
+            r#""$SOFTHCA" monitor card.monitor"#,
             "/dev/null",
         ])
         .env("SOFTHCA", softhca().get_program())
-        .env("HOME", card.folder.path())
+        .env("HOME", folder.path())
         .envs([("TERM", "xterm"), ("SHELL", "/bin/sh")])
-        .current_dir(&card.folder)
+        .current_dir(folder)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
@@ -160,10 +112,10 @@ fn type_at_prompt(card: &Served, lines: &[&str]) -> String {
 
 #[test]
 fn the_prompt_completes_and_remembers() {
-    let card = Served::new("qib");
-    let screen = type_at_prompt(&card, &["sd\thi\t"]);
+    let (_card, folder) = serve("qib");
+    let screen = type_at_prompt(&folder, &["sd\thi\t"]);
     assert!(screen.contains("SDMA engine disabled"), "{screen}");
     let two_lines_up = "\x1b[A\x1b[A";
-    let screen = type_at_prompt(&card, &[two_lines_up]);
+    let screen = type_at_prompt(&folder, &[two_lines_up]);
     assert!(screen.contains("SDMA engine disabled"), "{screen}");
 }

@@ -1,14 +1,13 @@
 //! The ordinary InfiniBand stack runs on each pair of cards, under either manager.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::Read;
 use std::path::Path;
 use std::process::{self, Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use guest_tests::{Lab, Transcript, script, softhca, take_turn};
-use softhca_lab::Child;
+use guest_tests::{Lab, Served, Transcript, script, softhca, take_turn};
 
 fn lab(nodes: &str) -> Lab {
     let checks = fs::read_to_string(script("subnet-checks.sh")).unwrap();
@@ -39,52 +38,19 @@ fn opensm_takes_over_on_either_card_and_hands_back() {
     lab("mthca,qib").check("opensm.sh");
 }
 
-/// Starts a card whose sockets are `name` and `name.monitor` in `folder`, and waits until it listens.
-fn serve(mut softhca: Command, folder: &Path, name: &str, options: &str) -> Child {
-    let (printed, stdout) = io::pipe().unwrap();
-    softhca.current_dir(folder).stdout(stdout);
-    softhca.args([
-        "serve",
-        "--strict",
-        "--socket",
-        name,
-        "--monitor",
-        &format!("{name}.monitor"),
-    ]);
-    let card = Child::spawn(softhca.args(options.split_whitespace())).unwrap();
-    drop(softhca);
-    let mut lines = BufReader::new(printed).lines().map(Result::unwrap);
-    assert!(
-        lines.any(|line| line.contains("vfio-user")),
-        "{name} did not start"
-    );
-    // The pipe stays open for as long as the card does.
-    thread::spawn(|| lines.count());
-    card
-}
-
-fn subnet_seen_by(folder: &Path, name: &str) -> Transcript {
-    let mut monitor = softhca();
-    monitor
-        .arg("monitor")
-        .arg(folder.join(format!("{name}.monitor")));
-    monitor.args(["--json", "subnet"]);
-    Transcript::of(monitor)
-}
-
-/// Runs a script on the cards `first` and `second`, and kills `holder` when the script asks.
-fn check_and_kill(lab: Lab, folder: &Path, script: &str, holder: Child) {
+/// Runs a script on `cards`, and kills `holder` when the script asks.
+fn check_and_kill(lab: Lab, folder: &Path, script: &str, holder: Served, cards: &[Served; 2]) {
     let share = folder.to_owned();
     let killer = thread::spawn(move || {
         while share.exists() && !share.join("kill").exists() {
             thread::sleep(Duration::from_millis(20));
         }
-        let before = subnet_seen_by(&share, "holder");
+        let before = holder.ask("--json subnet");
         drop(holder);
         fs::write(share.join("killed"), "").map(|()| before)
     });
-    let lab = lab.arg("--attach").arg(folder.join("first"));
-    let lab = lab.arg("--attach").arg(folder.join("second"));
+    let lab = lab.arg("--attach").arg(&cards[0].socket);
+    let lab = lab.arg("--attach").arg(&cards[1].socket);
     lab.check_in(folder, script);
     // The card without a guest was the only one whose link was down.
     let before = killer.join().unwrap().unwrap();
@@ -97,22 +63,18 @@ fn check_and_kill(lab: Lab, folder: &Path, script: &str, holder: Child) {
         .next()
         .unwrap();
     before.assert_contains(&format!(r#""state":"DOWN","lid":null,"address":{address}"#));
-    subnet_seen_by(folder, "first").assert_contains(r#""joined":true"#);
+    cards[0]
+        .ask("--json subnet")
+        .assert_contains(r#""joined":true"#);
 }
 
 #[test]
 fn opensm_starts_an_unmanaged_subnet_which_outlives_its_switch() {
     let folder = tempfile::tempdir().unwrap();
-    let start = |name| {
-        let options = format!(
-            "--model mthca --sm none --subnet unmanaged-{}",
-            process::id()
-        );
-        serve(softhca(), folder.path(), name, &options)
-    };
-    let [holder, _first, _second] = ["holder", "first", "second"].map(start);
+    let start = |name| Served::start(folder.path(), name, "--model mthca --sm none --strict");
+    let (holder, cards) = (start("holder"), ["first", "second"].map(start));
     let lab = lab("mthca,mthca").arg("--wait=init");
-    check_and_kill(lab, folder.path(), "subnet-unmanaged.sh", holder);
+    check_and_kill(lab, folder.path(), "subnet-unmanaged.sh", holder, &cards);
 }
 
 /// A network namespace, which ends with the test.
@@ -179,8 +141,8 @@ fn two_hosts_on_a_1500_byte_link_are_one_subnet_which_outlives_its_switch() {
     let folder = tempfile::tempdir().unwrap();
     let start = |host: &Host, name, model, number| {
         let members = "--member 192.0.2.1,192.0.2.2,192.0.2.3";
-        let options = format!("--model {model} --address 192.0.2.{number} {members}");
-        serve(
+        let options = format!("--strict --model {model} --address 192.0.2.{number} {members}");
+        Served::start_with(
             host.command(softhca().get_program()),
             folder.path(),
             name,
@@ -188,11 +150,17 @@ fn two_hosts_on_a_1500_byte_link_are_one_subnet_which_outlives_its_switch() {
         )
     };
     let holder = start(&left, "holder", "mthca", 1);
-    let _cards = [
+    let cards = [
         start(&left, "first", "mthca", 2),
         start(&right, "second", "qib", 3),
     ];
-    check_and_kill(lab("mthca,qib"), folder.path(), "subnet-hosts.sh", holder);
+    check_and_kill(
+        lab("mthca,qib"),
+        folder.path(),
+        "subnet-hosts.sh",
+        holder,
+        &cards,
+    );
 }
 
 #[test]
