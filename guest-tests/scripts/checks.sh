@@ -21,7 +21,9 @@ check() {
 no_violations() {
     local list
     [[ $MODEL != rxe ]] || return 0
-    list=$(monitor violations) || return
+    # A card that a test serves by itself runs with --strict instead.
+    list=$(monitor violations 2>&1) || [[ $list == *'no card that the lab serves' ]] || return
+    [[ $list != monitor:* ]] || return 0
     ! grep -vE "^none\$|^\$|^ +after ${1:+|$1}" <<<"$list"
 }
 

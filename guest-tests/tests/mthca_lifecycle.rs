@@ -11,7 +11,7 @@ use softhca_lab::{Bench, Child, attach};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-const MTHCA: &str = "--model mthca";
+const MTHCA: &str = "--model mthca --strict";
 
 fn assert_running(card: &mut Served) {
     let status = card.process.wait_for(Duration::ZERO);

@@ -6,9 +6,11 @@ mod monitor;
 mod serve;
 mod subnet;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use log::Level;
 
 /// An InfiniBand card in a process, for QEMU guests with stock drivers.
 #[derive(Parser)]
@@ -36,6 +38,12 @@ pub fn main() -> ExitCode {
     env_logger::Builder::from_env(
         env_logger::Env::default().default_filter_or("warn,softhca=info"),
     )
+    .format(|out, record| match record.level() {
+        Level::Info => writeln!(out, "{}", record.args()),
+        Level::Warn => writeln!(out, "warning: {}", record.args()),
+        Level::Error => writeln!(out, "error: {}", record.args()),
+        _ => writeln!(out, "{}: {}", record.target(), record.args()),
+    })
     .init();
     let result = match cli.command {
         Command::Demo(args) => demo::run(args),
