@@ -30,6 +30,8 @@ pub enum Quirk {
     /// An operation that the transport lacks never becomes a request with a status of its own
     /// (`rvt_qp_valid_operation`, `rxe_requester`).
     ChecksOpcodeInSoftware,
+    /// A fatal NAK is ignored while an earlier request's DMA has yet to be reaped (`do_rc_ack`).
+    MissesEarlyNaks,
     /// A misaligned atomic is refused when posted (the provider's `validate_send_wr`).
     ChecksAlignmentWhenPosting,
     /// A local error in sending flushes the whole queue, with the request at fault and those
@@ -84,6 +86,7 @@ impl Driver {
             | UnfilledUcReceiveReleasedTwice
             | LastUcReceiveFlushedAgain
             | NoFatalNaks
+            | MissesEarlyNaks
             | CountsDatagramImmediate
             | NoDrainedEvent => self == Self::Qib,
             ChecksAlignmentWhenPosting

@@ -86,14 +86,16 @@ pub fn expect_refusal(batch: &mut Batch, status: Status, report: Report) -> Resu
     require_packets(batch.session)?;
     let unanswered = batch.session.has_quirk(Responder, Quirk::NoFatalNaks);
     batch.post_receives(..)?;
-    if unanswered {
+    if unanswered || batch.session.has_quirk(Requester, Quirk::MissesEarlyNaks) {
         batch.deliver(..VICTIM)?;
         batch.post_sends(VICTIM..)?;
     } else {
         batch.post_sends(..)?;
         batch.expect(Queue::Send, ..VICTIM, Status::Success)?;
-        expect_requester_failure(batch, status, QpState::Error)?;
         batch.expect(Queue::Receive, ..VICTIM, Status::Success)?;
+    }
+    if !unanswered {
+        expect_requester_failure(batch, status, QpState::Error)?;
     }
     let (session, connection) = (&*batch.session, batch.connection);
     match report {
