@@ -16,7 +16,7 @@ tshark_decodes() {
     done
 }
 
-check "traffic" loopback /share/verbs-check --only rc/segments/send
+check "traffic" loopback /share/verbs-check --only rc/segments
 check "tshark decodes the capture" tshark_decodes
 # The card ends here, after which every register reads as all ones.
 loopback /share/verbs-check --only provoke/ >/dev/null 2>&1 &
