@@ -20,6 +20,9 @@ const FIRMWARE_UAR: Uar = Uar(0);
 /// More doorbells half rung at once than a guest has processors to ring them.
 const MAX_HALF_DOORBELLS: usize = 256;
 
+/// Longer sends gain nothing from being put off: the wait stalls the guest more than batching saves.
+const SMALL_SEND: u64 = 512;
+
 #[bitfield(u64, order = Msb)]
 struct SendDoorbell {
     count: u8,
@@ -164,11 +167,12 @@ impl Mthca {
         }
         hca.scheduler.wake(qpn, &mut qp.ticket);
         let polled = |cq: &CompletionQueue| cq.occupancy(memory, &self.firmware.icm) == 0;
-        self.streak.ring(&Evidence {
+        let stream = self.streak.ring(&Evidence {
             busy: qp.send.announced > 0 || qp.transport.requests().next().is_some(),
             collected: qp.send.last_signalled && hca.cqs.get(qp.send_cq).is_some_and(polled),
             arrivals: self.transport_counters.messages_received,
         });
+        self.streaming = stream && qp.send.last_length <= SMALL_SEND;
         let count = if doorbell.count() == 0 {
             256
         } else {

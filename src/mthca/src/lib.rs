@@ -44,6 +44,8 @@ pub struct Mthca {
     multicast: Multicast,
     tally: Tally,
     streak: Streak,
+    /// The latest write was a doorbell in a stream of small sends.
+    streaming: bool,
     /// The error buffer shows a catastrophic error.
     catastrophe: bool,
     counters: Counters,
@@ -61,6 +63,7 @@ impl Mthca {
             multicast: Multicast::default(),
             tally: Tally::default(),
             streak: Streak::default(),
+            streaming: false,
             catastrophe: false,
             counters: Counters::default(),
             transport_counters: softhca_roce::Counters::default(),
@@ -127,7 +130,7 @@ impl Card for Mthca {
     }
 
     fn write(&mut self, io: &mut Io<'_>, bar: u8, offset: u64, data: &[u8]) {
-        self.streak.streaming = false;
+        self.streaming = false;
         let (words, rest) = data.as_chunks();
         if !rest.is_empty() || !offset.is_multiple_of(4) {
             return io.journal.violation(
@@ -148,7 +151,7 @@ impl Card for Mthca {
     }
 
     fn is_streaming(&self) -> bool {
-        self.streak.streaming
+        self.streaming
     }
 
     fn reset(&mut self, io: &mut Io<'_>) {

@@ -97,6 +97,7 @@ impl Queues for Rings<'_> {
         self.send.announced -= 1;
         softhca_roce::release_spare(&mut self.send.batches);
         self.send.last_signalled = request.signalled;
+        self.send.last_length = request.length();
         self.journal.trace(Category::Wqes, None, || {
             format!("QP {} send wqe:{:#x} {request}", self.qpn, request.id.0)
         });

@@ -8,8 +8,6 @@ pub struct Streak {
     doorbells: u32,
     /// The card's count of arrived messages at the latest doorbell.
     arrivals: u64,
-    /// Whether the latest write to the card was a send doorbell of a stream.
-    pub streaming: bool,
 }
 
 /// What a queue pair looked like when its doorbell rang.
@@ -22,7 +20,8 @@ pub struct Evidence {
 }
 
 impl Streak {
-    pub fn ring(&mut self, evidence: &Evidence) {
+    /// Returns whether this doorbell is one of a stream.
+    pub fn ring(&mut self, evidence: &Evidence) -> bool {
         let answered =
             std::mem::replace(&mut self.arrivals, evidence.arrivals) != evidence.arrivals;
         let waited = !evidence.busy && (evidence.collected || answered);
@@ -31,7 +30,7 @@ impl Streak {
         } else {
             (self.doorbells + 1).min(4 * STREAM)
         };
-        self.streaming = !waited && self.doorbells >= STREAM;
+        !waited && self.doorbells >= STREAM
     }
 }
 
@@ -41,10 +40,7 @@ mod tests {
 
     fn streams(evidence: impl Fn(u64) -> Evidence) -> bool {
         let mut streak = Streak::default();
-        (1..100).any(|round| {
-            streak.ring(&evidence(round));
-            streak.streaming
-        })
+        (1..100).any(|round| streak.ring(&evidence(round)))
     }
 
     #[test]

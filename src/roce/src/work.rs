@@ -114,6 +114,12 @@ pub struct SendRequest {
     pub fenced: bool,
 }
 
+impl SendRequest {
+    pub fn length(&self) -> u64 {
+        crate::segments::total_length(&self.segments)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ReceiveRequest {
     pub id: WorkId,

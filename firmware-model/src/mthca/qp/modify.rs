@@ -176,6 +176,7 @@ impl Hca {
             batches: VecDeque::new(),
             announced: 0,
             last_signalled: false,
+            last_length: 0,
         };
         let mtu = if service == Service::Ud {
             mtu(context)?

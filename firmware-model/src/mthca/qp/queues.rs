@@ -46,6 +46,8 @@ pub struct SendQueue {
     pub announced: u32,
     /// The latest WQE fetched asked for a completion.
     pub last_signalled: bool,
+    /// The bytes of the latest WQE fetched.
+    pub last_length: u64,
 }
 
 /// Receives are announced by a doorbell record alone.

@@ -59,7 +59,7 @@ fn validate(
     cx: &Context<'_>,
     request: &SendRequest,
 ) -> Result<u32, Status> {
-    let length = segments::total_length(&request.segments);
+    let length = request.length();
     let may_fetch = connection.attributes.initiator_depth > 0;
     let lengths = match (request.verb, connection.service) {
         (Verb::Invalid(status), _) => return Err(status),
