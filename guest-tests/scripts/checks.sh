@@ -17,6 +17,20 @@ check() {
     fi
 }
 
+# Runs a command until it succeeds, for at most a minute.
+eventually() {
+    local end=$((SECONDS + 60))
+    until "$@"; do
+        ((SECONDS < end)) || return
+        sleep 0.1
+    done
+}
+
+# Succeeds if the card's counter $1 is above zero.
+counted() {
+    monitor counters | grep -E "^ *$1 +[1-9]"
+}
+
 # Fails if the card saw its driver do what hardware forbids, other than the pattern $1.
 no_violations() {
     local list

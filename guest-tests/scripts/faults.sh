@@ -3,23 +3,6 @@
 # shellcheck source=guest-tests/scripts/checks.sh
 source /share/checks.sh
 
-counter() {
-    monitor counters | awk -v name="$1" '$1 == name { print $2 }'
-}
-
-counted() {
-    (($(counter "$1") > 0))
-}
-
-# Runs a command until it succeeds, for at most half a minute.
-eventually() {
-    local end=$((SECONDS + 30))
-    until "$@"; do
-        ((SECONDS < end)) || return
-        sleep 0.1
-    done
-}
-
 logged() {
     dmesg | grep -- "$1"
 }

@@ -14,15 +14,6 @@ field() {
     monitor "$1" | awk -v label="$2" '$1 == label { print $2; exit }'
 }
 
-# Fails if the command has not succeeded after a minute.
-eventually() {
-    local end=$((SECONDS + 60))
-    until "$@"; do
-        ((SECONDS < end)) || return
-        sleep 0.05
-    done
-}
-
 identity_is_the_cards() {
     local guid
     guid=$(<$device/node_guid)

@@ -10,15 +10,6 @@ sysfs=/sys/class/infiniband/$DEVICE/ports/1
 peer=$(((NODE + 1) % NODE_COUNT))
 peer_ib=node$peer-ib
 
-# Repeats a command until it succeeds, for at most a minute.
-eventually() {
-    local limit=$((SECONDS + 60))
-    until "$@"; do
-        ((SECONDS < limit)) || return
-        sleep 0.1
-    done
-}
-
 # Runs a command on node $1 alone, while the others wait.
 on() {
     local status=0

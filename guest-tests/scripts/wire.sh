@@ -1,5 +1,6 @@
 #!/bin/bash
 # Soft-RoCE's node, node0, captures what the mthca card on node1 sends; tshark and scapy judge it.
+# Then it signals congestion to that card, and to the qib card on node2.
 # shellcheck source=guest-tests/scripts/checks.sh
 source /share/checks.sh
 
@@ -27,7 +28,7 @@ tshark_decodes() {
     done
 }
 
-((NODE == 1)) || check "tcpdump listens" start_capture
+((NODE != 0)) || check "tcpdump listens" start_capture
 check_bytes pair --only /segments --only both-ways --only atomics
 if ((NODE == 0)); then
     kill -INT "$tcpdump"
@@ -38,4 +39,12 @@ if ((NODE == 0)); then
     check "scapy computes the same ICRC" python3 /share/icrc.py $capture
     cat $output
 fi
+
+# The traffic class fills the IP header's ECN bits, and 3 is a router's mark of congestion.
+check "marked writes" pair ib_write_bw --CPU-freq --gid-index "$GID_INDEX" --tclass 3 --iters 20 --bidirectional
+((NODE != 1)) || check "a mark draws a CNP" counted cnps_sent
+((NODE != 0)) || check "scapy sends CNPs" python3 /share/cnp.py node1-ib node2-ib
+barrier
+((NODE != 1)) || check "mthca heeds a CNP" eventually counted cnps_received
+((NODE != 2)) || check "qib's guest is spared a CNP" eventually counted rx_dropped_congestion_notice
 conclude

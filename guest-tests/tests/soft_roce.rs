@@ -23,11 +23,12 @@ fn ipv6_on_the_wire() {
 }
 
 #[test]
-fn tshark_and_scapy_accept_our_packets() {
-    Lab::new("rxe,mthca")
+fn tshark_and_scapy_accept_our_packets_and_the_cards_their_congestion_notices() {
+    Lab::new("rxe,mthca,qib")
         .arg("--package=python3-scapy")
         .arg("--package=tcpdump")
         .arg("--package=tshark")
         .file("icrc.py", include_str!("../scripts/icrc.py").into())
+        .file("cnp.py", include_str!("../scripts/cnp.py").into())
         .check("wire.sh");
 }

@@ -84,3 +84,32 @@ fn an_address_is_bound_once() {
         Err(BindError::InUse(_))
     ));
 }
+
+#[test]
+fn eight_senders_into_one_port_all_make_progress_and_lose_nothing() {
+    const SENDERS: usize = 8;
+    let (mut receiver, mut receiver_inbox, address) = port();
+    let mut senders = [(); SENDERS].map(|()| port());
+    for _ in 0..20 {
+        let mut sent = [0; SENDERS];
+        for (number, (sender, inbox, _)) in senders.iter_mut().enumerate() {
+            drain(sender, inbox);
+            while sender.has_room(address) {
+                sender
+                    .reserve(address, body(1).len())
+                    .copy_from_slice(&body(1));
+                sender.commit(number as u8);
+                sent[number] += 1;
+            }
+            sender.flush(Instant::now());
+        }
+        let mut received = [0; SENDERS];
+        drain(&mut receiver, &mut receiver_inbox)
+            .iter()
+            .for_each(|(number, _)| received[usize::from(*number)] += 1);
+        assert!(sent.iter().all(|packets| *packets > 0), "{sent:?}");
+        assert_eq!(received, sent);
+        receiver.grant_credit(SENDERS);
+        receiver.flush(Instant::now());
+    }
+}
