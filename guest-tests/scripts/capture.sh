@@ -7,7 +7,7 @@ tshark_decodes() {
     local summary wanted
     cp /share/card.pcapng /tmp
     # The payload is noise, which tshark would otherwise take for broken upper protocols.
-    summary=$(tshark -r /tmp/card.pcapng --only-protocols infiniband,infiniband_link -T fields \
+    summary=$(tshark -r /tmp/card.pcapng --only-protocols erf,infiniband -T fields \
         -e _ws.col.info -e _ws.malformed) || return
     echo "$summary" | cut -c1-70 | sort | uniq -c
     ! grep -i malformed <<<"$summary" || return

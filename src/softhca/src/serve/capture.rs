@@ -13,13 +13,42 @@ use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPa
 use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionBlock;
 use serde::Serialize;
 use softhca_monitor::Refusal;
-use softhca_wire::Packet;
+use softhca_wire::{Packet, icrc, layout};
+use zerocopy::{IntoBytes, big_endian, little_endian};
 
-const LINKTYPE_INFINIBAND: u32 = 247;
 /// The ICRC and the VCRC, which are left as zeros: the real ICRC covers the UDP datagram instead.
 const CRCS: [u8; 6] = [0; 6];
 /// The packets that may wait for the disk: 64 MiB at most.
 const BACKLOG: usize = 16_384;
+
+const ERF_INFINIBAND: u8 = 21;
+const ERF_VARYING_LENGTH: u8 = 1 << 2;
+
+layout! {
+    /// An Extensible Record Format header, the only wrapping in which Wireshark reads InfiniBand.
+    struct ErfHeader {
+        /// Seconds, with 32 bits of fraction.
+        time: little_endian::U64,
+        kind: u8,
+        flags: u8,
+        record_length: big_endian::U16,
+        lost: big_endian::U16,
+        wire_length: big_endian::U16,
+    }
+}
+
+impl ErfHeader {
+    fn new(time: Duration, length: usize) -> Self {
+        Self {
+            time: (((time.as_nanos() << 32) / Duration::from_secs(1).as_nanos()) as u64).into(),
+            kind: ERF_INFINIBAND,
+            flags: ERF_VARYING_LENGTH,
+            record_length: ((size_of::<Self>() + length) as u16).into(),
+            lost: 0.into(),
+            wire_length: (length as u16).into(),
+        }
+    }
+}
 
 /// The values are pcapng's direction flags.
 #[derive(Clone, Copy, strum::Display)]
@@ -50,10 +79,7 @@ fn write(file: File, queue: &Receiver<Block>) -> anyhow::Result<()> {
         file.set_len(0)?;
     }
     let mut out = PcapNgWriter::new(BufWriter::with_capacity(1 << 16, file))?;
-    out.write_pcapng_block(InterfaceDescriptionBlock::new(
-        DataLink::from(LINKTYPE_INFINIBAND),
-        0,
-    ))?;
+    out.write_pcapng_block(InterfaceDescriptionBlock::new(DataLink::ERF, 0))?;
     loop {
         // Flushing at each lull lets a reader follow the file or pipe as it grows.
         out.get_mut().flush()?;
@@ -81,13 +107,15 @@ impl Capture {
     }
 
     pub fn record(&mut self, direction: Direction, packet: Packet<'_>) {
-        let mut data =
-            Vec::with_capacity(packet.envelope.wire_size(packet.body.len()) + CRCS.len());
+        let timestamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO);
+        let length = packet.envelope.wire_size(packet.body.len()) - icrc::SIZE + CRCS.len();
+        let mut data = Vec::with_capacity(size_of::<ErfHeader>() + length);
+        data.extend(ErfHeader::new(timestamp, length).as_bytes());
         packet.emit(&mut data);
         data.extend(CRCS);
         let block = Block {
             interface_id: 0,
-            timestamp: SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO),
+            timestamp,
             original_len: data.len() as u32,
             data: Cow::Owned(data),
             options: vec![EnhancedPacketOption::Flags(direction as u32)],

@@ -330,6 +330,11 @@ impl SharedHost {
         host
     }
 
+    /// Whether no thread has failed in the middle of a step.
+    pub fn is_sound(&self) -> bool {
+        !self.0.is_poisoned()
+    }
+
     /// The timer's descriptor and the switch link's. Both stay open as long as the host exists.
     pub fn descriptors(&self) -> (RawFd, RawFd) {
         let host = self.lock();

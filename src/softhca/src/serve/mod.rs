@@ -178,10 +178,11 @@ pub fn run(args: Args) -> Result<()> {
     );
     println!("{}", attach::for_shell(&attachment));
     let outcome = first_end.recv()?;
-    if outcome.is_ok()
+    // Under --strict, the last packets are the ones that matter.
+    if host.is_sound()
         && let Some(capture) = host.step(|host| host.tap.capture.take())
     {
-        capture.finish()?;
+        return outcome.and(capture.finish().map(drop).map_err(Into::into));
     }
     outcome
 }
