@@ -19,7 +19,7 @@ fn mpi_its_libraries_and_srp_run_on_every_pairing_of_cards() {
 }
 
 #[test]
-fn eight_guests_ping_each_other() {
+fn eight_guests_ping_each_other_and_write_to_one() {
     let transcript = lab(&["mthca,qib"; 4].join(","), &["subnet-checks.sh"])
         .arg("--memory=384M")
         .check("all-to-all.sh");

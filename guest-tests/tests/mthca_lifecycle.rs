@@ -104,3 +104,21 @@ fn names_the_remedy_for_an_address_in_use() {
     assert_refused(command, "in use", "--address");
     assert!(!folder.path().join("card").exists());
 }
+
+/// QEMU hands over the file behind such RAM all the same, but the guest's writes never reach it.
+#[test]
+fn names_the_remedy_for_a_private_mapping_of_ram() {
+    let private = [
+        "-object",
+        "memory-backend-memfd,id=private,size=512M,share=off",
+        "-machine",
+        "memory-backend=private",
+    ];
+    let lab = private.iter().fold(Lab::new("mthca"), |lab, word| {
+        lab.arg(format!("--qemu-arg={word}"))
+    });
+    lab.arg("--memory=512M")
+        .run("lab-idle.sh")
+        .assert_failure()
+        .assert_contains("share=on");
+}

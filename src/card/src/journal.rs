@@ -21,14 +21,17 @@ pub enum Category {
     Registers,
     /// Firmware commands, with their mailboxes
     Commands,
+    /// Doorbells and queue tails
     Doorbells,
     /// Work queue entries and SDMA descriptors
     Wqes,
     /// Completions and event queue entries
     Cqes,
+    /// MSI-X messages and the INTx level
     Interrupts,
     /// Changes of state, faults and violations
     States,
+    /// Packets in and out, decoded
     Packets,
 }
 

@@ -108,7 +108,7 @@ impl GuestMemory {
         }
     }
 
-    /// Whether the first megabyte is mapped and all zeros, which no running guest leaves it.
+    /// Whether the memory at address 0, up to a megabyte of it, is all zeros, which no running guest leaves it.
     pub(crate) fn looks_unused(&self) -> bool {
         let blank = |slice: VolatileSlice<'_>| {
             (0..slice.len())
@@ -117,7 +117,12 @@ impl GuestMemory {
         };
         self.windows
             .get(&0)
-            .and_then(|window| window.mapping.get_slice(0, 1 << 20).ok())
+            .and_then(|window| {
+                window
+                    .mapping
+                    .get_slice(0, window.mapping.size().min(1 << 20))
+                    .ok()
+            })
             .is_some_and(blank)
     }
 
