@@ -69,6 +69,10 @@ check "rping" rping_to 0
 
 check_bytes pair --skip provoke/
 if [[ $MODELS == 'mthca mthca' ]]; then
+    # These rearm before they poll, and take each event for one completion.
+    for tool in ib_{send,read,atomic}_lat; do
+        check_perftest "$tool" 8 --iters 500 --events
+    done
     # mthca counts requests in 16 bits.
     check_perftest ib_send_bw 2 --iters 70000
     check_perftest ib_send_bw 2 --iters 70000 --use-srq

@@ -76,6 +76,8 @@ pub struct CompletionQueue {
     /// The producer index after the latest solicited completion, while software may not have seen that.
     pub solicited: Option<u32>,
     pub arm: Arm,
+    /// The producer index at the latest event.
+    pub notified: u32,
     /// The events raised so far.
     pub events: u32,
     /// It has overrun, or its buffer has gone.
@@ -126,6 +128,7 @@ impl Hca {
             consumer: 0,
             solicited: None,
             arm: Arm::None,
+            notified: 0,
             events: 0,
             failed: false,
             users: 0,

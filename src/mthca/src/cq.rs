@@ -168,7 +168,7 @@ pub enum Failure {
 }
 
 pub fn notify(cq: &mut CompletionQueue, eqs: &mut EventQueues) {
-    cq.arm = Arm::None;
+    (cq.arm, cq.notified) = (Arm::None, cq.producer);
     cq.events = cq.events.wrapping_add(1);
     eqs.post_to(cq.eqn, Event::Completion(cq.cqn));
 }
@@ -220,7 +220,8 @@ pub fn push(
 /// Arms a queue whose software has consumed the entries before `consumer`.
 ///
 /// The driver never checks for entries that it missed, so those raise the event at once, unless
-/// `sequence` shows that an earlier event is still on its way.
+/// `sequence` shows that an earlier event is still on its way. Entries that an event has announced
+/// are not missed: programs rearm before they poll, and take each event for a new completion.
 pub fn arm(
     cq: &mut CompletionQueue,
     eqs: &mut EventQueues,
@@ -229,12 +230,15 @@ pub fn arm(
     consumer: u32,
 ) {
     cq.arm = cq.arm.max(arm);
-    let unread = cq.producer.wrapping_sub(consumer);
+    let unannounced = cq
+        .producer
+        .wrapping_sub(consumer)
+        .min(cq.producer.wrapping_sub(cq.notified));
     let missed = match arm {
-        Arm::Any => unread > 0,
+        Arm::Any => unannounced > 0,
         _ => cq
             .solicited
-            .is_some_and(|at| cq.producer.wrapping_sub(at) < unread),
+            .is_some_and(|at| cq.producer.wrapping_sub(at) < unannounced),
     };
     if missed && sequence == cq.events.wrapping_add(1) % SEQUENCE_MODULUS {
         notify(cq, eqs);

@@ -104,6 +104,18 @@ fn arming_reports_missed_completions_once() {
 }
 
 #[test]
+fn rearming_before_polling_does_not_announce_a_completion_twice() {
+    let mut driver = Driver::connected();
+    driver.arm(1, 2);
+    driver.empty_write();
+    assert_eq!(driver.events(), [COMPLETION_EVENT]);
+    driver.arm(2, 2);
+    assert_eq!((driver.events().len(), driver.completions().len()), (0, 1));
+    driver.empty_write();
+    assert_eq!(driver.events(), [COMPLETION_EVENT]);
+}
+
+#[test]
 fn an_overrun_fails_the_cq_and_then_the_queue_pair() {
     let mut driver = Driver::connected();
     (0..ENTRIES).for_each(|_| driver.empty_write());
