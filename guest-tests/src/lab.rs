@@ -64,6 +64,11 @@ impl Lab {
         self
     }
 
+    /// Gives [`Lab::check`]'s script `scripts/<name>` to source, as `/share/<name>`.
+    pub fn library(self, name: &str) -> Self {
+        self.file(name, fs::read_to_string(script(name)).expect(name))
+    }
+
     /// Runs a script that is built on `checks.sh`, with that and `verbs-check` in `/share`, and
     /// fails the test unless every check passes.
     #[track_caller]

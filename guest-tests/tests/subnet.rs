@@ -7,11 +7,10 @@ use std::process::{self, Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use guest_tests::{Lab, Served, Transcript, script, softhca, take_turn};
+use guest_tests::{Lab, Served, Transcript, softhca, take_turn};
 
 fn lab(nodes: &str) -> Lab {
-    let checks = fs::read_to_string(script("subnet-checks.sh")).unwrap();
-    Lab::new(nodes).file("subnet-checks.sh", checks)
+    Lab::new(nodes).library("subnet-checks.sh")
 }
 
 fn runs_the_stack(nodes: &str) {

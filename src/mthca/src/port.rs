@@ -12,6 +12,11 @@ pub fn path_mask(agent: &PortAgent) -> u8 {
     (1 << agent.lmc()) - 1
 }
 
+/// The port's LID that has these path bits.
+pub fn source_lid(agent: &PortAgent, path_bits: u8) -> Lid {
+    Lid(agent.lid().0 | u16::from(path_bits & path_mask(agent)))
+}
+
 /// The envelope of a packet from this port.
 pub fn envelope(agent: &PortAgent, to: &Address) -> Envelope {
     let global = to.global.map(|global| GlobalRoute {
@@ -21,10 +26,9 @@ pub fn envelope(agent: &PortAgent, to: &Address) -> Envelope {
         flow_label: global.flow_label,
         hop_limit: global.hop_limit,
     });
-    let slid = Lid(agent.lid().0 | u16::from(to.source_bits & path_mask(agent)));
     Envelope {
         dlid: to.dlid,
-        slid,
+        slid: source_lid(agent, to.source_bits),
         service_level: to.service_level,
         management: false,
         global,
@@ -102,10 +106,7 @@ impl Link for CardPort<'_> {
                 return self.link.reserve(envelope, length);
             }
         };
-        let staged = &mut self.multicast.staged;
-        staged.envelope = *envelope;
-        staged.body.resize(length, 0);
-        &mut staged.body
+        self.multicast.staged.reserve(envelope, length)
     }
 
     fn commit(&mut self) {

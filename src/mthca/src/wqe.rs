@@ -8,7 +8,7 @@ use softhca_roce::{
 };
 use softhca_subnet::PortAgent;
 use softhca_wire::{
-    Envelope, Headers, Lid, MemoryKey, Qkey, Service, Tagged24, big_endian_bits, icrc, layout,
+    Envelope, Headers, MemoryKey, Qkey, Service, Tagged24, big_endian_bits, icrc, layout,
 };
 use zerocopy::big_endian::{U32, U64};
 use zerocopy::{FromBytes, FromZeros};
@@ -317,9 +317,7 @@ impl SendDecoder<'_> {
         };
         envelope.management = flags.management();
         if !flags.keep_source() {
-            envelope.slid = Lid(
-                self.agent.lid().0 | (envelope.slid.0 & u16::from(port::path_mask(self.agent)))
-            );
+            envelope.slid = port::source_lid(self.agent, envelope.slid.0 as u8);
         }
         request.segments = payload.into();
         request.solicited = bth.flags.solicited();

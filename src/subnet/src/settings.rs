@@ -66,7 +66,7 @@ impl Settings {
 
     /// Adds the partition that `pkey` names, whatever its membership bit.
     pub fn add_partition(&mut self, pkey: Pkey) -> Result<(), TooManyPartitions> {
-        let full = U16::new(pkey.0 | !Pkey::DEFAULT.partition());
+        let full = U16::new(pkey.full().0);
         if pkey.partition() != 0 && !self.partitions.contains(&full) {
             let free = self.partitions.iter_mut().find(|key| **key == 0);
             *free.ok_or(TooManyPartitions)? = full;

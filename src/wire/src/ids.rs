@@ -164,6 +164,11 @@ impl Pkey {
         self.0 & !Self::FULL_MEMBER
     }
 
+    /// The key of the partition's full members.
+    pub fn full(self) -> Self {
+        Self(self.0 | Self::FULL_MEMBER)
+    }
+
     pub fn is_full_member(self) -> bool {
         self.0 & Self::FULL_MEMBER != 0
     }

@@ -127,10 +127,6 @@ impl Operation {
         self.within(Self::RdmaWriteFirst, Self::RdmaWriteOnlyWithImmediate)
     }
 
-    pub fn is_read_response(self) -> bool {
-        self.within(Self::RdmaReadResponseFirst, Self::RdmaReadResponseOnly)
-    }
-
     /// Whether the packet travels from responder to requester.
     pub fn is_response(self) -> bool {
         self.within(Self::RdmaReadResponseFirst, Self::AtomicAcknowledge)

@@ -171,6 +171,13 @@ pub struct OwnedPacket {
 }
 
 impl OwnedPacket {
+    /// Reuses the packet for [`crate::Link::reserve`], and returns its body.
+    pub fn reserve(&mut self, envelope: &Envelope, length: usize) -> &mut [u8] {
+        self.envelope = *envelope;
+        self.body.resize(length, 0);
+        &mut self.body
+    }
+
     pub fn as_packet(&self) -> Packet<'_> {
         Packet {
             envelope: self.envelope,

@@ -44,17 +44,17 @@ impl Stream {
         let _ = epoll.delete(&self.socket);
     }
 
-    /// Reads once, and says whether anything came. The stream's end is an error.
-    pub fn fill(&mut self) -> io::Result<bool> {
+    /// Reads once. The stream's end is an error.
+    pub fn fill(&mut self) -> io::Result<()> {
         self.input.copy_within(self.taken..self.filled, 0);
         (self.taken, self.filled) = (0, self.filled - self.taken);
         match self.socket.read(&mut self.input[self.filled..]) {
             Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
             Ok(length) => {
                 self.filled += length;
-                Ok(true)
+                Ok(())
             }
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
             Err(error) => Err(error),
         }
     }

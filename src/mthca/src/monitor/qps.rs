@@ -5,12 +5,13 @@ use std::time::Instant;
 use serde::Serialize;
 use softhca_firmware::mthca::{Cqn, Queue, QueuePair, Srqn, Translator};
 use softhca_monitor::{Answer, Shown, Value, json};
-use softhca_roce::{Hold, SegmentList, SendRequest, State};
+use softhca_roce::{Hold, SendRequest, State};
 use softhca_wire::{Lid, Psn, Qpn, Service};
 
+use super::queues::receive_row;
 use super::{SHOWN, detailed};
 use crate::Mthca;
-use crate::wqe::{self, SendDecoder};
+use crate::wqe::SendDecoder;
 
 #[derive(Serialize)]
 pub struct Row {
@@ -115,10 +116,8 @@ impl Mthca {
         if let Queue::Own(queue) = &qp.receive {
             let posted =
                 usize::from(queue.available(translator.memory, translator.icm)).min(SHOWN) as u32;
-            for at in (0..posted).map(|index| queue.ring.entry(u32::from(queue.consumed) + index)) {
-                let (segments, _) =
-                    wqe::decode_receive(&translator.domain(queue.ring.pd), &queue.ring, at);
-                receives.push(json!({ "wqe": format!("{:#x}", at.address), "scatter": SegmentList(&segments).to_string() }));
+            for index in (0..posted).map(|step| u32::from(queue.consumed) + step) {
+                receives.push(receive_row(translator, &queue.ring, index).0);
             }
         }
         let details = json!({

@@ -118,15 +118,21 @@ pub fn srq_row(translator: Translator<'_>, srq: &SharedQueue) -> SrqRow {
     }
 }
 
+/// A posted receive, and the index of the WQE that it links to.
+pub fn receive_row(translator: Translator<'_>, ring: &Ring, index: u32) -> (Value, u32) {
+    let at = ring.entry(index);
+    let (segments, next) = wqe::decode_receive(&translator.domain(ring.pd), ring, at);
+    let scatter = SegmentList(&segments).to_string();
+    let row = json!({ "wqe": format!("{:#x}", at.address), "scatter": scatter });
+    (row, next)
+}
+
 pub fn srq_view(translator: Translator<'_>, srq: &SharedQueue) -> Answer {
     let (row, ring, mut index) = (srq_row(translator, srq), &srq.queue.ring, srq.head);
     let next = |_| {
-        let (at, segments) = (
-            ring.entry(index),
-            wqe::decode_receive(&translator.domain(ring.pd), ring, ring.entry(index)),
-        );
-        index = segments.1;
-        json!({ "wqe": format!("{:#x}", at.address), "scatter": SegmentList(&segments.0).to_string() })
+        let receive;
+        (receive, index) = receive_row(translator, ring, index);
+        receive
     };
     let posted = Vec::from_iter((0..row.receives).take(SHOWN).map(next));
     detailed(

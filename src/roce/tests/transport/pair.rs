@@ -5,11 +5,18 @@ use std::time::Instant;
 use softhca_roce::*;
 use softhca_wire::*;
 
-use crate::node::Node;
+use crate::node::{KEY, Node};
 
 pub const MEMORY: usize = 1 << 16;
 pub const MTU: usize = 256;
 pub const SEND: Verb = Verb::Send { immediate: None };
+pub const WRITE: Verb = Verb::Write {
+    immediate: None,
+    to: Location {
+        key: KEY,
+        address: 0,
+    },
+};
 pub const LIDS: [Lid; 2] = [Lid(0x10), Lid(0x20)];
 pub const QPNS: [Qpn; 2] = [Qpn::new(0xaa), Qpn::new(0xbb)];
 /// Near the end of the number space, so that every test crosses the wrap.

@@ -6,14 +6,6 @@ use softhca_wire::*;
 use crate::node::*;
 use crate::pair::*;
 
-const WRITE: Verb = Verb::Write {
-    immediate: None,
-    to: Location {
-        key: KEY,
-        address: 0,
-    },
-};
-
 #[test]
 fn the_error_state_flushes_both_queues_and_what_is_posted_later() {
     let mut pair = Pair::new(Service::Rc);

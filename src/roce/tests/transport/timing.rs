@@ -14,13 +14,6 @@ const READ: Verb = Verb::Read {
         address: 0,
     },
 };
-const WRITE: Verb = Verb::Write {
-    immediate: None,
-    to: Location {
-        key: KEY,
-        address: 0,
-    },
-};
 
 #[test]
 fn an_atomic_whose_answer_is_lost_runs_once_and_replays_its_result() {

@@ -162,10 +162,7 @@ impl Link for Tapped<'_> {
         if !self.watched {
             return self.tap.port.reserve(envelope, length);
         }
-        let staged = &mut self.tap.staged;
-        staged.envelope = *envelope;
-        staged.body.resize(length, 0);
-        &mut staged.body
+        self.tap.staged.reserve(envelope, length)
     }
 
     fn commit(&mut self) {

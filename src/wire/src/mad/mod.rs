@@ -16,8 +16,8 @@ use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::{
-    Bth, Deth, Envelope, GlobalRoute, Headers, Lid, Opcode, Operation, OwnedPacket, Packet, Pkey,
-    Psn, Qkey, Qpn, Service, layout,
+    Bth, Deth, Envelope, Headers, Lid, Opcode, Operation, OwnedPacket, Packet, Pkey, Psn, Qkey,
+    Qpn, Service, layout,
 };
 
 /// Every MAD has this many bytes.
@@ -269,17 +269,8 @@ impl Datagram {
     /// `mad` on the way back to this one's sender, from a full member of the partition.
     pub fn reply(&self, mad: [u8; SIZE]) -> Self {
         Self {
-            envelope: Envelope {
-                dlid: self.envelope.slid,
-                slid: self.envelope.dlid,
-                global: self.envelope.global.map(|route| GlobalRoute {
-                    sgid: route.dgid,
-                    dgid: route.sgid,
-                    ..route
-                }),
-                ..self.envelope
-            },
-            pkey: Pkey(self.pkey.0 | !Pkey::DEFAULT.partition()),
+            envelope: self.envelope.reversed(),
+            pkey: self.pkey.full(),
             source: self.destination,
             destination: self.source,
             mad,
