@@ -31,6 +31,11 @@ impl Child {
         Ok(Self(child.with_context(|| cannot_start(command))?))
     }
 
+    /// Its process ID.
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.0)
+    }
+
     /// The exit status, if the process ends within `limit`.
     pub fn wait_for(&mut self, limit: Duration) -> Option<ExitStatus> {
         let start = Instant::now();
@@ -46,7 +51,7 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         if matches!(self.0.try_wait(), Ok(None)) {
-            let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
+            let _ = kill_process(self.pid(), Signal::TERM);
             if self.wait_for(PATIENCE).is_none() {
                 let _ = self.0.kill();
                 let _ = self.0.wait();

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, IsTerminal, Write};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -67,11 +68,12 @@ fn file_for(line: &str) -> Result<Option<File>, ClientError> {
                 && start.eq_ignore_ascii_case("start")
                 && !path.starts_with('-') =>
         {
-            // The card empties it, once it has accepted the command.
+            // The card empties it, once it has accepted the command. Packets hold guests' data and keys.
             let file = File::options()
                 .write(true)
                 .create(true)
                 .truncate(false)
+                .mode(0o600)
                 .open(path);
             file.map(Some)
                 .map_err(|error| ClientError::File(path.clone(), error))

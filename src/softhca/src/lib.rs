@@ -3,6 +3,7 @@
 mod demo;
 mod lab;
 mod monitor;
+mod sandbox;
 mod serve;
 mod subnet;
 

@@ -31,6 +31,7 @@ use softhca_wire::Guid;
 
 use self::host::SharedHost;
 use self::listener::SocketFile;
+use crate::sandbox::Sandbox;
 use crate::subnet::SubnetArgs;
 
 const DRIVER_WORK: &str = "Driver development";
@@ -90,6 +91,9 @@ pub struct Args {
     /// Arm a fault, written as for the monitor: --fault 'loss --rate 1%'; may be repeated
     #[arg(long, help_heading = DRIVER_WORK)]
     fault: Vec<String>,
+    /// Do without seccomp and Landlock, as a profiler that writes files must
+    #[arg(long, help_heading = DRIVER_WORK)]
+    no_sandbox: bool,
 }
 
 /// Starts a thread whose end, for whatever reason, ends the command.
@@ -121,11 +125,24 @@ pub fn run(args: Args) -> Result<()> {
     let monitor = args
         .monitor
         .map(|path| SocketFile::listen(&path, "--monitor"));
-    let (_monitor_file, monitor_listener) = monitor.transpose()?.unzip();
+    let (monitor_file, monitor_listener) = monitor.transpose()?.unzip();
     let attachment = attach::arguments(socket_file.path(), SUGGESTED_MEMORY_MIB)?;
     let socket = Socket::bind(args.address)?;
     let (address, guid) = (socket.address(), Guid::of_address(socket.address()));
     args.model.check_guid(guid)?;
+    // No other thread may exist yet, and opening the port can start the switch's.
+    if !args.no_sandbox {
+        let files = [&socket_file].into_iter().chain(&monitor_file);
+        let sandbox = Sandbox {
+            socket_files: files.map(SocketFile::path).collect(),
+            spans_hosts: options.members.iter().any(|&member| member != address),
+            has_routes: !(options.members.is_empty() && options.peers.is_empty()),
+        };
+        let gap = sandbox
+            .enter()
+            .context("cannot confine the card; if you trust its guest, give --no-sandbox")?;
+        gap.inspect(|gap| log::info!("note: {gap}"));
+    }
     let port = Port::open(socket.clone(), options)
         .with_context(|| format!("cannot join subnet {}", args.subnet.name))?;
     let card = args.model.build(guid);
