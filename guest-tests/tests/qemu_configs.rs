@@ -26,6 +26,36 @@ fn iommu() {
 }
 
 #[test]
+fn libvirt_accepts_the_domain() {
+    let mut checker = Command::new("virt-xml-validate");
+    checker
+        .arg(configurations().join("libvirt.xml"))
+        .arg("domain");
+    Transcript::of(checker).assert_success();
+}
+
+#[test]
+fn systemd_accepts_the_unit() {
+    let home = tempfile::tempdir().unwrap();
+    let programs = home.path().join(".cargo/bin");
+    fs::create_dir_all(&programs).unwrap();
+    std::os::unix::fs::symlink(softhca().get_program(), programs.join("softhca")).unwrap();
+    let mut checker = Command::new("systemd-analyze");
+    checker
+        .args(["verify", "--user", "--man=no"])
+        .arg(configurations().join("softhca@.service"));
+    checker
+        .env("HOME", home.path())
+        .env("XDG_RUNTIME_DIR", home.path());
+    let verdict = Transcript::of(checker);
+    // A misspelt setting gets only a warning.
+    assert!(
+        verdict.status.success() && !verdict.text.contains("softhca@"),
+        "{verdict}"
+    );
+}
+
+#[test]
 fn no_configuration_goes_untested() {
     let files = fs::read_dir(configurations()).unwrap().flatten();
     let files: BTreeSet<_> = files.map(|file| file.file_name()).collect();
@@ -34,7 +64,9 @@ fn no_configuration_goes_untested() {
         "common.sh",
         "iommu.sh",
         "kernel.config",
+        "libvirt.xml",
         "one-card.sh",
+        "softhca@.service",
         "two-cards.sh",
     ];
     assert_eq!(Vec::from_iter(files), known);
