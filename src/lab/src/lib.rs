@@ -24,5 +24,6 @@ mod workspace;
 pub use boot::{Accelerator, Bench, Kernel};
 pub use config::{Ethernet, KernelChoice, Lab, NodeKind, Sources, Wait, Wire};
 pub use process::Child;
+pub use provide::{CacheFolder, CachePart, Finding, examine_host};
 pub use run::{Outcome, run};
 pub use script::Script;

@@ -14,6 +14,12 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The arguments of `softhca demo`.
 #[derive(clap::Args)]
+#[command(
+    after_help = "The first run fetches QEMU, a kernel and a guest from Debian into the cache.
+
+Example:
+  softhca demo"
+)]
 pub struct Args {
     #[command(flatten)]
     sources: SourceArgs,

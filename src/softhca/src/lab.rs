@@ -13,6 +13,7 @@ use softhca_lab::{
 };
 use strum::VariantNames;
 
+use crate::cache::CacheArgs;
 use crate::subnet::ManagerArgs;
 
 const SCRIPT_HELP: &str = "\
@@ -20,8 +21,10 @@ A script finds NODE (its number, from 0), NODE_COUNT, NODES and PEERS (host name
 GID_INDEX and BOOT in its environment. `barrier` waits for the other nodes. `pair COMMAND...` runs a
 tool as the server on node0 and as its client on node1.
 
-Example:
-  echo 'pair ib_write_bw' | softhca lab --run -";
+Examples:
+  softhca lab --nodes mthca,qib
+  echo 'pair ib_write_bw' | softhca lab --run -
+  softhca lab --package qperf --share . --timeout 300 --run test.sh";
 
 /// The arguments of `softhca lab`.
 #[derive(clap::Args)]
@@ -132,9 +135,8 @@ pub struct SourceArgs {
     /// The Debian mirror to fetch from [default: the host's]
     #[arg(long, value_name = "URL")]
     mirror: Option<String>,
-    /// The folder for downloads and images [default: $SOFTHCA_CACHE, or ~/.cache/softhca]
-    #[arg(long, value_name = "DIR")]
-    cache: Option<PathBuf>,
+    #[command(flatten)]
+    place: CacheArgs,
     /// How QEMU runs the guests [default: kvm if it can boot a kernel here]
     #[arg(long, value_name = "KIND", ignore_case = true, value_parser = one_of::<Accelerator>())]
     accel: Option<Accelerator>,
@@ -143,7 +145,7 @@ pub struct SourceArgs {
 impl From<SourceArgs> for Sources {
     fn from(args: SourceArgs) -> Self {
         Self {
-            cache: args.cache,
+            cache: args.place.cache,
             mirror: args.mirror,
             qemu: args.qemu,
             kernel: args.kernel,

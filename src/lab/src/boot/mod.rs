@@ -6,8 +6,10 @@ mod initramfs;
 mod kernel;
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 
@@ -33,6 +35,8 @@ pub struct Bench {
     pub rootfs: PathBuf,
     /// A statically linked BusyBox.
     pub busybox: PathBuf,
+    /// Keeps the cache from being cleared.
+    pub(crate) _cache_claim: Arc<File>,
 }
 
 /// What becomes of a guest's writes to its root file system.

@@ -19,7 +19,7 @@ const OLD_RELEASE: &str = "bullseye";
 const KEYRING_PACKAGE: &str = "debian-archive-keyring";
 const HOST_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
-const WITHOUT_APT: &str = "\
+pub(super) const WITHOUT_APT: &str = "\
 the lab fetches its parts with apt-get on an x86-64 host, and cannot here. Supply them yourself:
   --qemu PATH    qemu-system-x86_64 10.1 or later, with vfio-user-pci (or have one on PATH)
   --kernel PATH  a bzImage with lib/modules/RELEASE in a folder above it, or a built tree and depmod on PATH

@@ -4,6 +4,7 @@ mod apt;
 mod archive;
 mod cache;
 mod deb;
+mod host;
 mod kernel;
 mod modules;
 mod progress;
@@ -18,6 +19,8 @@ use anyhow::{Context, Result, ensure};
 use crate::{Accelerator, Bench, Kernel, KernelChoice, Sources};
 use archive::Archive;
 use cache::Cache;
+pub use cache::{CacheFolder, CachePart};
+pub use host::{Finding, examine_host};
 
 /// The cache, and the archive that fills it.
 struct Provider {
@@ -58,6 +61,7 @@ impl Bench {
             kernel,
             busybox: provider.busybox()?,
             rootfs: PathBuf::new(),
+            _cache_claim: provider.cache.claim.clone(),
         };
         bench.rootfs = match own_rootfs {
             Some(image) => image,

@@ -63,9 +63,9 @@ impl Provider {
             );
             return Ok(std::path::absolute(qemu)?);
         }
-        match which::which(QEMU) {
-            Ok(qemu) if has_vfio_user(&qemu).unwrap_or(false) => Ok(qemu),
-            _ => Ok(self.tree(&QEMU_TREE)?.join("bin").join(QEMU)),
+        match qemu_on_path() {
+            Some(qemu) => Ok(qemu),
+            None => Ok(self.tree(&QEMU_TREE)?.join("bin").join(QEMU)),
         }
     }
 
@@ -107,6 +107,11 @@ impl Provider {
             Ok(())
         })
     }
+}
+
+/// The host's own QEMU, if it can attach a card.
+pub(super) fn qemu_on_path() -> Option<PathBuf> {
+    (which::which(QEMU).ok()).filter(|qemu| has_vfio_user(qemu).unwrap_or(false))
 }
 
 fn has_vfio_user(qemu: &Path) -> Result<bool> {

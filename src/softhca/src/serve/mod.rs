@@ -67,6 +67,10 @@ impl Model {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  softhca serve --model mthca --socket a.sock --monitor a.mon
+  softhca serve --model qib --socket b.sock --strict --trace
+  softhca serve --model mthca --socket c.sock --address 192.0.2.1 --peer 192.0.2.2")]
 pub struct Args {
     /// The card to emulate
     #[arg(long, ignore_case = true)]
