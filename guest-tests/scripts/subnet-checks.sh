@@ -46,8 +46,14 @@ exchange_lids() {
 }
 
 # Pings until an answer comes, and then loses none of a burst. Ping compares the payloads.
+# Without a deadline it would give its last request only twice the slowest round trip. With one it
+# sends on until it has 20 answers, which must be to the first 20 requests.
 pings() {
-    eventually ping -q -c 1 -W 1 "$@" && prints ' 0% packet loss' ping -q -c 20 -A -W 20 -p 5aa5 "$@"
+    local answers
+    eventually ping -q -c 1 -W 1 "$@" && answers=$(ping -n -c 20 -A -w 60 -p 5aa5 "$@") || return
+    echo "$answers"
+    [[ $answers != *@(wrong data|DUP|truncated)* ]] &&
+        (($(grep -cE 'bytes from .* icmp_seq=(1?[0-9]|20) ' <<<"$answers") == 20))
 }
 
 # Runs the command line $1 as the server and, once that listens, $2 as its client.

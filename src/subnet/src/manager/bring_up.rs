@@ -73,9 +73,12 @@ impl Adapter {
         Notice::port_changed(switch.own().lid(), gid, in_service)
     }
 
-    /// Reads the port again, which says that it has changed.
-    pub(super) fn refresh(&mut self, now: Instant) {
-        if self.step == Step::Done || self.refreshing {
+    /// Takes a trap's word for a new capability mask, and reads the port again for any other news.
+    /// A driver that unloads changes its mask last, and complains of a request that comes after.
+    pub(super) fn hear(&mut self, now: Instant, notice: &Notice) {
+        if let Some(capabilities) = notice.new_capabilities() {
+            self.port.capabilities = capabilities;
+        } else if self.step == Step::Done || self.refreshing {
             self.refreshing = true;
             self.begin(now, Step::ReadDescription);
         }

@@ -178,6 +178,7 @@ impl Manager {
     ) {
         let smp: Smp = mad::read(&datagram.mad);
         let adapter = self.adapters.get_mut(&ingress);
+        let before = (adapter.as_ref()).map(|adapter| (adapter.known, adapter.port.capabilities));
         match (smp.header.method(), &mut self.role) {
             (Method::GetResponse, Role::Standby { due, unanswered }) => {
                 if smp.attribute() == SmpAttribute::SmInfo {
@@ -190,21 +191,14 @@ impl Manager {
             }
             (Method::GetResponse, _) => {
                 if let Some(adapter) = adapter {
-                    let before = (adapter.known, adapter.port.capabilities);
                     adapter.advance(now, switch, &mut self.lids, ingress, &smp);
-                    if adapter.known && !before.0 {
-                        self.notices.push(adapter.notice(switch, true));
-                    } else if adapter.known && adapter.port.capabilities != before.1 {
-                        self.notices
-                            .push(Notice::capabilities_changed(&adapter.port));
-                    }
                 }
             }
             (Method::Trap, _) => {
                 if let (Some(adapter), Some(header)) =
                     (adapter, smp.header.response(Status::Success))
                 {
-                    adapter.refresh(now);
+                    adapter.hear(now, &mad::read(&smp.data));
                     switch.respond(now, datagram, Smp { header, ..smp });
                 }
             }
@@ -217,6 +211,15 @@ impl Manager {
                 if let Some(response) = answer(&smp, true, attribute) {
                     switch.respond(now, datagram, response);
                 }
+            }
+        }
+        let after = self.adapters.get(&ingress).filter(|adapter| adapter.known);
+        if let Some(((was_known, capabilities), adapter)) = before.zip(after) {
+            if !was_known {
+                self.notices.push(adapter.notice(switch, true));
+            } else if adapter.port.capabilities != capabilities {
+                self.notices
+                    .push(Notice::capabilities_changed(&adapter.port));
             }
         }
     }

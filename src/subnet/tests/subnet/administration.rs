@@ -195,7 +195,9 @@ fn a_trap_brings_the_records_up_to_date_and_subscribers_hear() {
         .agent
         .set_capabilities(Capabilities::IS_SM.bits());
     let trap = bench.cards[1].agent.take_trap().unwrap();
+    let requests = bench.cards[1].smps;
     bench.tell(1, Message::Packet(trap));
+    assert_eq!(bench.cards[1].smps, requests, "the trap says it all");
     assert_eq!(
         bench.take_mads::<SaMad>(1)[0].header.method(),
         Method::TrapRepress
@@ -221,6 +223,21 @@ fn a_trap_brings_the_records_up_to_date_and_subscribers_hear() {
     request.header.modifier.set(SaMad::MATCH_CAPABILITIES);
     let managers: Vec<PortInfoRecord> = table(&mut bench, &request);
     assert!(managers.iter().map(|record| record.lid.get()).eq([3]));
+}
+
+#[test]
+fn a_trap_that_does_not_say_what_changed_has_the_port_read_again() {
+    let mut bench = Bench::new(2);
+    let mut notice = Notice::capabilities_changed(&PortInfo::new_zeroed());
+    let local_changes = 5;
+    notice.details[local_changes] = 1;
+    let trap = Smp {
+        data: mad::padded(&notice),
+        ..Smp::new(Method::Trap, SmpAttribute::Notice, 1)
+    };
+    let requests = bench.cards[1].smps;
+    bench.exchange(1, Lid(1), &trap);
+    assert_eq!(bench.cards[1].smps, requests + 2);
 }
 
 #[test]

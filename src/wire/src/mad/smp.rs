@@ -417,6 +417,13 @@ impl Notice {
         Self::new(Self::INFORMATIONAL, issuer, trap, port.lid(), details)
     }
 
+    /// The port's new capability mask, if that is all that this notice says has changed.
+    pub fn new_capabilities(&self) -> Option<U32> {
+        let change: CapabilityChange = super::read(&self.details);
+        (self.trap == Self::CAPABILITIES_CHANGED && change.other_changes == 0)
+            .then_some(change.capabilities)
+    }
+
     fn new(severity: u8, issuer: NodeType, trap: u16, lid: Lid, details: [u8; 54]) -> Self {
         Self {
             kind: Tagged24::new()
