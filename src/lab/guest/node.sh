@@ -33,6 +33,8 @@ start_ethernet() {
     echo "$(<$lab/hosts)" >/etc/hosts
     # eth0 must not answer for ib0's address, which the card may have on the bridge.
     echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
+    # As on an installed Debian. A raw socket would fill with others' requests as ping starts.
+    echo '0 2147483647' >/proc/sys/net/ipv4/ping_group_range
     modprobe virtio_net
     {
         echo 'link set lo up'
