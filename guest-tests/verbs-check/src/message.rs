@@ -17,6 +17,7 @@ impl Operation {
             Self::WriteImmediate => "write-imm",
             Self::Send => "send",
             Self::SendImmediate => "send-imm",
+            Self::SendInvalidate => "send-invalidate",
             Self::Read => "read",
             Self::CompareSwap => "compare-swap",
             Self::FetchAdd => "fetch-add",
@@ -48,7 +49,7 @@ impl Operation {
     pub fn completed(self) -> Completed {
         match self {
             Self::Write | Self::WriteImmediate => Completed::Write,
-            Self::Send | Self::SendImmediate => Completed::Send,
+            Self::Send | Self::SendImmediate | Self::SendInvalidate => Completed::Send,
             Self::Read => Completed::Read,
             Self::CompareSwap => Completed::CompareSwap,
             Self::FetchAdd => Completed::FetchAdd,

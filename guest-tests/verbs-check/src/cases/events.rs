@@ -9,7 +9,7 @@ use super::{Cases, require_srq};
 use crate::batch::Batch;
 use crate::connection::{Queue, Setup, same};
 use crate::message::{Fate, Message};
-use crate::quirks::Quirk;
+use crate::quirks::{Driver, Quirk};
 use crate::session::Side::{Requester, Responder};
 use crate::session::{QUIET_SPELL, Session};
 use crate::verbs::{CompletionQueue, Event, Operation, QpState, SendFlags, Status, Transport};
@@ -216,6 +216,11 @@ fn overrun(session: &mut Session) -> Result<()> {
         let writes = vec![Message::new(Operation::Write, 0); capacity + 2];
         Batch::stage(session, &connection, writes).post_sends(..)?;
         session.on(Requester, || session.expect_event(Event::CqError, cq.id()))?;
+        if session.ends[Requester].driver == Driver::Other {
+            session.on(Requester, || {
+                session.expect_event(Event::QpFatal, connection.qp().id())
+            })?;
+        }
         session.meet()?;
         // Destroying the queues discards the further events that an overrun may bring.
     }

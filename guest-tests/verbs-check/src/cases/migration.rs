@@ -3,12 +3,12 @@
 use anyhow::Result;
 
 use super::traffic::exercise;
-use super::{Cases, require};
+use super::{Cases, require, require_card};
 use crate::batch::Batch;
 use crate::connection::{Connection, Setup, same};
-use crate::message::Message;
+use crate::message::{Fate, Message};
 use crate::session::Session;
-use crate::session::Side::Requester;
+use crate::session::Side::{Requester, Responder};
 use crate::verbs::{
     AddressVector, Device, Event, Lid, Migration, Operation, QpAttributes, QpMask, QpState,
     QueuePair, Transport,
@@ -25,6 +25,7 @@ pub fn add(cases: &mut Cases) {
     cases.add("rc/migration/on-failure", |session| {
         migrate(session, break_path)
     });
+    cases.add("error/migration", refused_migration);
 }
 
 fn request_migration(qp: &QueuePair, _path: AddressVector) -> Result<()> {
@@ -68,21 +69,18 @@ fn expect_migration(connection: &Connection, wanted: Migration, service_level: u
     )
 }
 
-/// Both ends arm, the requester does `cause`, and traffic goes on by the alternate path. Each end
-/// learns of it by an event.
-fn migrate(
-    session: &mut Session,
-    cause: fn(&QueuePair, AddressVector) -> Result<()>,
-) -> Result<()> {
+/// A connection that is armed on both ends. Our alternate path leads to `lid`, if not to the peer.
+fn arm(session: &mut Session, lid: Option<Lid>) -> Result<Connection> {
     require(
         session.least(|end| end.migrates_paths && !end.is_ethernet),
         "automatic path migration",
     )?;
     let connection = Setup::new(session, Transport::Rc).connect(session)?;
-    let (qp, path) = (connection.qp(), connection.setup.path(session));
+    let path = connection.setup.path(session);
     let attributes = QpAttributes {
         alternate_path: AddressVector {
             service_level: ALTERNATE_LEVEL,
+            lid: lid.unwrap_or(path.lid),
             ..path
         },
         alternate_port: Device::PORT,
@@ -90,7 +88,7 @@ fn migrate(
         migration_state: Migration::Rearm as u32,
         ..Default::default()
     };
-    qp.modify(
+    connection.qp().modify(
         QpState::ReadyToSend,
         &attributes,
         QpMask::ALTERNATE_PATH | QpMask::MIGRATION,
@@ -98,7 +96,33 @@ fn migrate(
     exercise(session, &connection, 4)?;
     expect_migration(&connection, Migration::Armed, 0)?;
     session.meet()?;
+    Ok(connection)
+}
 
+/// The requester migrates to a path that is not the responder's alternate, which says so and stays.
+fn refused_migration(session: &mut Session) -> Result<()> {
+    require_card(session, Responder)?;
+    let connection = arm(session, (session.side == Responder).then_some(NOWHERE))?;
+    let (qp, path) = (connection.qp(), connection.setup.path(session));
+    session.on(Requester, || request_migration(qp, path))?;
+    let write = Message::new(Operation::Write, 0).fated(Fate::Dropped);
+    Batch::stage(session, &connection, vec![write]).post_sends(..)?;
+    session.on(Responder, || {
+        session.expect_event(Event::MigrationFailed, qp.id())?;
+        expect_migration(&connection, Migration::Armed, 0)
+    })?;
+    // Destroying the queue pairs discards the events that retries bring.
+    session.meet()
+}
+
+/// The requester does `cause`, and traffic goes on by the alternate path. Each end learns of it by
+/// an event.
+fn migrate(
+    session: &mut Session,
+    cause: fn(&QueuePair, AddressVector) -> Result<()>,
+) -> Result<()> {
+    let connection = arm(session, None)?;
+    let (qp, path) = (connection.qp(), connection.setup.path(session));
     session.on(Requester, || cause(qp, path))?;
     let mut batch = Batch::stage(
         session,

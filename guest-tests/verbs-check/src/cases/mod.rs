@@ -3,6 +3,7 @@
 mod errors;
 mod events;
 mod migration;
+mod mismatches;
 mod protection;
 mod states;
 mod traffic;
@@ -11,7 +12,8 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 
-use crate::session::Session;
+use crate::quirks::Driver;
+use crate::session::{Session, Side};
 use crate::verbs::Transport;
 
 const TRANSPORTS: [Transport; 3] = [Transport::Rc, Transport::Uc, Transport::Ud];
@@ -56,6 +58,7 @@ pub fn all() -> Vec<Case> {
     migration::add(&mut cases);
     protection::add(&mut cases);
     errors::add(&mut cases);
+    mismatches::add(&mut cases);
     cases.0
 }
 
@@ -74,6 +77,14 @@ impl std::error::Error for Lacking {}
 fn require(present: bool, feature: &'static str) -> Result<()> {
     ensure!(present, Lacking(feature));
     Ok(())
+}
+
+/// For cases about what a card's own transport reports, which Linux's software ones word otherwise.
+fn require_card(session: &Session, side: Side) -> Result<()> {
+    require(
+        session.ends[side].driver == Driver::Other,
+        "a transport that runs on the card",
+    )
 }
 
 fn require_atomics(session: &Session) -> Result<()> {

@@ -6,7 +6,7 @@ use super::errors::{
     Report, VICTIM, expect_refusal, expect_requester_failure, remote_right, stage_failure,
 };
 use super::traffic::exercise;
-use super::{Cases, require_atomics, require_packets};
+use super::{Cases, require_atomics, require_card, require_packets};
 use crate::batch::Batch;
 use crate::connection::{Queue, Setup};
 use crate::message::{Fate, Message};
@@ -71,6 +71,7 @@ pub fn add(cases: &mut Cases) {
             bad_local(session, transport, Flaw::WrongKey, Operation::Send)
         });
     }
+    cases.add("error/rkey/write-imm", bad_remote_with_receive);
     cases.add("error/uc-rkey", unreliable_bad_remote);
 }
 
@@ -211,6 +212,18 @@ fn bad_remote(session: &mut Session, flaw: Flaw, operation: Operation) -> Result
         Status::RemoteAccess,
         Report::Event(Event::QpAccessViolation),
     )?;
+    batch.finish()
+}
+
+/// A write with immediate data has a receive to bear the responder's error.
+fn bad_remote_with_receive(session: &mut Session) -> Result<()> {
+    require_card(session, Responder)?;
+    let connection = Setup::new(session, Transport::Rc).connect(session)?;
+    let victim = Message::new(Operation::WriteImmediate, 200);
+    let mut batch = stage_failure(session, &connection, victim);
+    let _region = register(&mut batch, VICTIM, Buffer::Remote, Some(Flaw::WrongKey))?;
+    let report = Report::Receive(Status::LocalAccess);
+    expect_refusal(&mut batch, Status::RemoteAccess, report)?;
     batch.finish()
 }
 

@@ -96,6 +96,8 @@ pub enum Operation {
     Read,
     CompareSwap,
     FetchAdd,
+    /// Only ever refused.
+    SendInvalidate = 9,
 }
 
 /// What a successful completion says was done.
@@ -143,6 +145,7 @@ pub enum Event {
     CommunicationEstablished = 4,
     SendQueueDrained = 5,
     PathMigrated = 6,
+    MigrationFailed = 7,
     PortActive = 9,
     LidChange = 11,
     PartitionChange = 12,
