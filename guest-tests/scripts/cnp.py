@@ -1,4 +1,4 @@
-"""Sends a congestion notification to QP1 of each host. Usage: cnp.py HOST..."""
+"""Sends congestion notifications to a queue pair. Usage: cnp.py HOST QPN COUNT"""
 
 import socket
 import sys
@@ -8,11 +8,12 @@ from scapy.layers.inet import IP, UDP
 
 
 def main() -> None:
+    address, qpn, count = socket.gethostbyname(sys.argv[1]), int(sys.argv[2], 0), int(sys.argv[3])
+    header = IP(src=socket.gethostbyname("node0-ib"), dst=address, flags="DF", id=7)
+    packet = bytes(header / UDP(sport=49152, dport=4791) / cnp(qpn))
     with socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW) as raw:
-        for host in sys.argv[1:]:
-            address = socket.gethostbyname(host)
-            header = IP(src=socket.gethostbyname("node0-ib"), dst=address, flags="DF", id=7)
-            raw.sendto(bytes(header / UDP(sport=49152, dport=4791) / cnp(1)), (address, 0))
+        for _ in range(count):
+            raw.sendto(packet, (address, 0))
 
 
 if __name__ == "__main__":

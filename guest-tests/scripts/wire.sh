@@ -28,6 +28,33 @@ tshark_decodes() {
     done
 }
 
+is_slowed() {
+    monitor qps --where type=rc | grep 'slowed by congestion'
+}
+
+streams_freely() {
+    monitor qps --where type=rc | grep ' RTS ' | grep -v congestion && monitor top --count 1 | grep -E '^ +0x'
+}
+
+# node1 writes to node0 without end, and node0 floods its queue pair with CNPs for a while.
+congest() {
+    local stream=(ib_write_bw --CPU-freq --gid-index "$GID_INDEX" --qp-timeout 20 --run_infinitely) qpn
+    if ((NODE == 0)); then
+        "${stream[@]}" &
+        eventually sh -c 'ss -ltn | grep :18515' && barrier && barrier || return
+        python3 /share/cnp.py node1-ib "$(</share/qpn)" $((1 << 30)) &
+        barrier && kill $! && barrier
+    elif ((NODE == 1)); then
+        barrier
+        "${stream[@]}" node0 &
+        eventually streams_freely && read -r qpn _ < <(streams_freely) && echo "$qpn" >/share/qpn || return
+        barrier && eventually is_slowed && barrier && eventually streams_freely && barrier
+    else
+        barrier && barrier && barrier && barrier
+    fi || return
+    pkill ib_write_bw || ((NODE == 2))
+}
+
 ((NODE != 0)) || check "tcpdump listens" start_capture
 check_bytes pair --only /segments --only both-ways --only atomics
 if ((NODE == 0)); then
@@ -43,8 +70,7 @@ fi
 # The traffic class fills the IP header's ECN bits, and 3 is a router's mark of congestion.
 check "marked writes" pair ib_write_bw --CPU-freq --gid-index "$GID_INDEX" --tclass 3 --iters 20 --bidirectional
 ((NODE != 1)) || check "a mark draws a CNP" counted cnps_sent
-((NODE != 0)) || check "scapy sends CNPs" python3 /share/cnp.py node1-ib node2-ib
-barrier
-((NODE != 1)) || check "mthca heeds a CNP" eventually counted cnps_received
+((NODE != 0)) || check "scapy sends a CNP" python3 /share/cnp.py node2-ib 1 1
+check "CNPs slow mthca's writes, which then recover" congest
 ((NODE != 2)) || check "qib's guest is spared a CNP" eventually counted rx_dropped_congestion_notice
 conclude

@@ -101,6 +101,10 @@ impl Pacer {
         }
     }
 
+    pub fn is_slowed(&self) -> bool {
+        self.limit.is_some()
+    }
+
     /// When the next packet may go, if not yet.
     pub fn held_until(&mut self, now: Instant) -> Option<Instant> {
         self.recover(now);

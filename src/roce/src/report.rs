@@ -16,6 +16,7 @@ pub enum Hold {
     ReadDepth,
     Window,
     Credits,
+    Congestion,
     Link,
 }
 
@@ -28,6 +29,7 @@ impl Hold {
             Self::ReadDepth => "a free slot for reads and atomics",
             Self::Window => "the peer's answer, with the window full",
             Self::Credits => "the peer's answer, with no receive credits left",
+            Self::Congestion => "its next turn, slowed by congestion notices",
             Self::Link => "room on the link",
         }
     }

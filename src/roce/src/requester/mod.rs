@@ -250,7 +250,11 @@ impl Requester {
         }
         match self.works.get(self.cursor) {
             Some(work) if work.failure.is_none() && work.first < work.end => {
-                Some(self.allowance(connection, work).err().unwrap_or(Hold::Link))
+                Some(match self.allowance(connection, work) {
+                    Err(hold) => hold,
+                    Ok(_) if connection.pacer.is_slowed() => Hold::Congestion,
+                    Ok(_) => Hold::Link,
+                })
             }
             _ => (self.cursor > 0).then_some(Hold::Answer),
         }
