@@ -24,8 +24,7 @@ identity_is_the_cards() {
 }
 
 cable_is_described() {
-    mkdir -p /tmp/ipathfs && mount -t ipathfs none /tmp/ipathfs &&
-        dd bs=4096 count=1 </tmp/ipathfs/0/qsfp1 | grep Vendor:softhca && umount /tmp/ipathfs
+    dd bs=4096 count=1 </tmp/ipathfs/0/qsfp1 | grep Vendor:softhca
 }
 
 counters_agree() {
@@ -113,6 +112,50 @@ recovers_from() {
     monitor sdma fail "$1" && traffic_flows && { [[ -z $2 ]] || log_has "$2"; }
 }
 
+has_queued_a_packet() {
+    monitor sdma >/tmp/paused && grep -q 'sdmadesc.*flags:...F' /tmp/paused
+}
+
+# Has the test flip the bits $2 in word $1 of a queued packet's first descriptor. The card must
+# raise the error that the driver logs as $3, and traffic must flow again.
+survives_flipping() {
+    local base index
+    dmesg --clear
+    monitor sdma pause && eventually has_queued_a_packet || return
+    base=$(awk '$2 == "senddmabase:" { print $3 }' /tmp/paused)
+    index=$(sed -nE '/flags:...F/ { s/^SDMA sdmadesc\[([0-9]+).*/\1/p; q }' /tmp/paused)
+    echo "$((base + 16 * index + 8 * $1)) $(($2))" >/share/flip
+    eventually test ! -e /share/flip && monitor sdma resume && eventually log_has "$3" && traffic_flows
+}
+
+# Without interrupts the receiver's driver empties no buffer, while the sender fills them all.
+overflows() {
+    is_sender || monitor fault lost-interrupt --rate 100% || return
+    pair ib_write_bw --CPU-freq --connection UC --size 1024 --iters 5000 &
+    if ! is_sender; then
+        eventually counted 'rx_dropped_(eager|header_queue)_full' && monitor fault clear || return
+        eventually driver_counts_overflow || return
+    fi
+    wait $!
+}
+
+driver_counts_overflow() {
+    local vector
+    for vector in {0..9}; do
+        monitor fault spurious-interrupt "$vector"
+    done
+    paste /tmp/ipathfs/driver_stats_names <(od -An -v -w8 -tu8 /tmp/ipathfs/driver_stats) |
+        grep -E '^Egr(Buf|Hdr)Full\s+[1-9]'
+}
+
+# The driver resets the chip only while a diagnostic program has it open, and crashes unless it
+# uses INTx. It leaves the port disabled (see docs/qib.md).
+resets_the_chip() {
+    echo 0 >$device/device/msi_bus && reload || return
+    echo reset 3</dev/ipath_diag0 >$device/chip_reset && log_has 'Reinitialized unit 0' &&
+        ibportstate --Direct 0 1 enable && port_is_active qib0
+}
+
 hardware_error_is_logged() {
     monitor fault hardware-error "$1" && eventually log_has "$2"
 }
@@ -141,6 +184,7 @@ every_context_received() {
     monitor info | awk '$1 ~ /^[0-9]+$/ { print; busy += $2 > 100 } END { exit busy != 4 }'
 }
 
+mkdir /tmp/ipathfs && mount -t ipathfs none /tmp/ipathfs
 check "the driver sees the card's identity" identity_is_the_cards
 check "the cable is described" cable_is_described
 check "a PSM context opens and closes" open_psm_context
@@ -154,9 +198,12 @@ if is_sender; then
     check "traffic flows" traffic_flows
     check "our dump is the driver's" dumps_agree
     check "traffic recovers" traffic_flows
-    check "recovery from out-of-bound" recovers_from out-of-bound SDmaOutOfBoundErr
+    check "a descriptor of the wrong generation" survives_flipping 0 '1 << 30' SDmaGenMismatchErr
+    check "a descriptor out of bounds" survives_flipping 0 '7 << 24' SDmaOutOfBoundErr
+    check "a packet without a first descriptor" survives_flipping 0 '1 << 12' SDma1stDescErr
+    check "a descriptor with a bad offset" survives_flipping 0 '1 << 4' SDmaMissingDwErr
+    check "a descriptor outside memory" survives_flipping 1 '1 << 8' SDmaMemReadErr
     check "recovery from unexp-data" recovers_from unexp-data SDmaUnexpDataErr
-    check "recovery from mem-read" recovers_from mem-read SDmaMemReadErr
     check "recovery from vl15" recovers_from vl15
     check "recovery from halt" recovers_from halt
     check "a hardware error is logged" hardware_error_is_logged pcie-poisoned "PciePoisonedTLP hardware error"
@@ -169,6 +216,8 @@ kill "$stream"
 wait "$stream"
 barrier
 check "the counters are the driver's" eventually counters_agree
+check "the receive buffers overflow" overflows
+umount /tmp/ipathfs
 check_bytes pair --only rc/segments
 
 check "a frozen chip is given up" hardware_error_is_logged memory "Fatal Hardware Error"
@@ -187,5 +236,8 @@ if ! is_sender; then
 fi
 check_bytes pair --only uc/segments
 check "the log is clean after the reload" log_is_clean
+is_sender || check "the driver resets the chip" resets_the_chip
+barrier
+check_bytes pair --only uc/segments
 check "every register that the driver uses is in the map" the_map_is_whole
-conclude
+conclude 'SDMA descriptor|DMA'
