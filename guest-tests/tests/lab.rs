@@ -212,8 +212,9 @@ fn a_host_without_apt_is_told_what_to_supply_and_that_suffices() {
 }
 
 #[test]
-fn cards_behind_an_iommu_survive_removal_under_traffic() {
+fn qemu_unplugs_and_replugs_cards_behind_an_iommu_under_traffic() {
     Lab::new("mthca,qib")
+        .arg("--hotplug")
         .arg("--iommu")
         .arg("--strict")
         .arg("--trace=commands")

@@ -1,6 +1,6 @@
 #!/run/lab/busybox sh
 # shellcheck shell=dash
-# `barrier` and `monitor`: asks the lab, on the port that has this command's name.
+# `barrier`, `hotplug` and `monitor`: asks the lab, on the port that has this command's name.
 #
 # The request is "TAG WORDS". Each line of the answer is "TAG out TEXT", "TAG err TEXT" or, at its
 # end, "TAG exit STATUS". The tag tells it from the answer to a command that was interrupted.

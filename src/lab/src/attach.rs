@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// Everything that a guest with `memory_mib` MiB of RAM needs for the card that listens on `socket`.
 pub fn arguments(socket: &Path, memory_mib: u32) -> Result<Vec<String>> {
@@ -22,21 +22,25 @@ pub fn machine(memory_mib: u32) -> Vec<String> {
 
 /// The card, below a root port: `ib_qib` crashes on a card that sits on the root bus.
 pub fn card(socket: &Path) -> Result<Vec<String>> {
-    let path = socket
-        .to_str()
-        .with_context(|| format!("QEMU needs a socket path in UTF-8; rename {socket:?}"))?;
-    let device = json!({
-        "driver": "vfio-user-pci",
-        "id": "hca",
-        "bus": "hca-port",
-        "socket": { "type": "unix", "path": path },
-    });
     Ok(vec![
         "-device".into(),
         "pcie-root-port,id=hca-port,chassis=1".into(),
         "-device".into(),
-        device.to_string(),
+        device(socket)?.to_string(),
     ])
+}
+
+/// The card alone, for `-device` or `device_add`.
+pub(crate) fn device(socket: &Path) -> Result<Value> {
+    let path = socket
+        .to_str()
+        .with_context(|| format!("QEMU needs a socket path in UTF-8; rename {socket:?}"))?;
+    Ok(json!({
+        "driver": "vfio-user-pci",
+        "id": "hca",
+        "bus": "hca-port",
+        "socket": { "type": "unix", "path": path },
+    }))
 }
 
 /// Quotes options and their values for pasting into a shell, one pair a line.
@@ -68,7 +72,7 @@ mod tests {
         let echoed = shell.args(["-c", &script]).output().unwrap().stdout;
         let words: Vec<_> = str::from_utf8(&echoed).unwrap().lines().collect();
         assert_eq!(words, arguments);
-        let device: serde_json::Value = serde_json::from_str(words.last().unwrap()).unwrap();
+        let device: Value = serde_json::from_str(words.last().unwrap()).unwrap();
         assert_eq!(device["socket"]["path"], path);
     }
 }

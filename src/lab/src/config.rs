@@ -155,6 +155,8 @@ pub struct Lab {
     pub wire: Wire,
     /// Whether the cards sit behind an IOMMU.
     pub iommu: bool,
+    /// Whether guests can have their cards unplugged.
+    pub hotplug: bool,
     /// The node that waits for a debugger before its first instruction.
     pub debugged: Option<usize>,
     /// Each node's processors.
@@ -184,6 +186,7 @@ impl Lab {
             ethernet: None,
             wire: Wire::Ipv4,
             iommu: false,
+            hotplug: false,
             debugged: None,
             cpus: 1,
             memory_mib: 1024,

@@ -18,7 +18,7 @@ pub struct Bar {
 /// Where the MSI-X structures lie in BAR 0. QEMU keeps their contents.
 #[derive(Clone, Copy, Debug)]
 pub struct Msix {
-    /// At most 64.
+    /// At most 64. With none, the card has no MSI-X capability.
     pub vectors: u16,
     pub table: u32,
     pub pending_bits: u32,
@@ -141,7 +141,7 @@ impl ConfigSpace {
             msix: MsixCapability {
                 id: CAPABILITY_MSIX,
                 next: offset_of!(Registers, express) as u8,
-                control: (identity.msix.vectors - 1).into(),
+                control: identity.msix.vectors.saturating_sub(1).into(),
                 table: identity.msix.table.into(),
                 pending_bits: identity.msix.pending_bits.into(),
             },
@@ -160,7 +160,12 @@ impl ConfigSpace {
         writable.command = Command::all().bits().into();
         writable.cache_line_size = u8::MAX;
         writable.interrupt_line = u8::MAX;
-        writable.msix.control = MsixControl::all().bits().into();
+        if identity.msix.vectors > 0 {
+            writable.msix.control = MsixControl::all().bits().into();
+        } else {
+            registers.capabilities = registers.msix.next;
+            registers.msix.zero();
+        }
         writable.express.device_control = ALL_BUT_FUNCTION_RESET.into();
         writable.express.link_control = U16::MAX_VALUE;
         for bar in identity.bars {

@@ -95,6 +95,9 @@ struct DriverArgs {
     /// Put the cards behind an IOMMU, so that DMA through a stale mapping is a violation
     #[arg(long)]
     iommu: bool,
+    /// Let guests run `hotplug remove` and `hotplug add`; the cards then have INTx but no MSI-X
+    #[arg(long, conflicts_with = "attach")]
+    hotplug: bool,
     /// Fail at the driver's first violation
     #[arg(long, conflicts_with = "attach")]
     strict: bool,
@@ -183,6 +186,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ethernet: args.ethernet,
         wire: args.wire,
         iommu: args.driver.iommu,
+        hotplug: args.driver.hotplug,
         debugged: args.driver.gdb,
         cpus: args.cpus,
         memory_mib: args.memory,

@@ -54,6 +54,8 @@ impl Card {
             let peers = NodeId::all(lab).filter(|peer| !peer.kind(lab).is_card());
             command.args(peers.map(|peer| format!("--peer={}", peer.wire_address(lab))));
         }
+        // QEMU 11.1 aborts as it frees a vfio-user device that has MSI-X.
+        command.args(lab.hotplug.then_some("--no-msix"));
         command.args(&lab.serve_arguments);
         if std::env::var_os("RUST_LOG").is_none() {
             command.env("RUST_LOG", "warn");

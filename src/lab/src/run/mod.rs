@@ -13,6 +13,7 @@ mod output;
 mod qemu;
 mod request;
 mod settings;
+mod slot;
 mod supervisor;
 mod terminal;
 

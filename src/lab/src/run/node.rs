@@ -12,6 +12,7 @@ use rustix::net::{SendFlags, send};
 use super::card::{self, Card};
 use super::output::{self, Stream};
 use super::qemu::Qemu;
+use super::slot::{self, Slot};
 use super::{Report, Reporter, Site, request};
 use crate::{Child, attach};
 
@@ -65,6 +66,15 @@ impl Node {
         let monitor = card.and_then(|card| card.monitor.clone());
         request::serve(qemu.port("monitor")?, move |request| {
             let answer = card::ask(monitor.as_ref(), &request.words);
+            request.answer(answer);
+        });
+        let mut slot = None;
+        if let Some(card) = card.filter(|_| lab.hotplug) {
+            slot = Some(Slot::new(qemu.channel("qmp")?, &card.socket)?);
+            qemu.command.args(["-qmp", "chardev:qmp"]);
+        }
+        request::serve(qemu.port("hotplug")?, move |request| {
+            let answer = slot::ask(slot.as_mut(), &request.words);
             request.answer(answer);
         });
         // The guest waits for this port, so it comes last.

@@ -13,7 +13,7 @@ pub(super) fn files(site: &Site, node: NodeId) -> Result<Files> {
     files.add("bashrc", include_str!("../../guest/bashrc.sh"));
     files.add("bin/ib0-up", include_str!("../../guest/ib0-up.sh"));
     files.add("bin/pair", include_str!("../../guest/pair.sh"));
-    for name in ["bin/barrier", "bin/monitor"] {
+    for name in ["bin/barrier", "bin/hotplug", "bin/monitor"] {
         files.add(name, include_str!("../../guest/request.sh"));
     }
     for name in ["bin/poweroff", "bin/reboot"] {

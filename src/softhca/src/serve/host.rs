@@ -9,7 +9,7 @@ use softhca_card::{Card, Category, Fault, Faults, Io, Journal, Occasion};
 use softhca_fabric::uplink::UplinkEvent;
 use softhca_fabric::{Datagram, Loopback, Port};
 use softhca_monitor::Refusal;
-use softhca_pci::Endpoint;
+use softhca_pci::{Endpoint, Identity};
 use softhca_wire::{Packet, Qpn};
 use vmm_sys_util::timerfd::TimerFd;
 
@@ -301,8 +301,8 @@ impl Host {
 pub struct SharedHost(Arc<Mutex<Host>>);
 
 impl SharedHost {
-    pub fn new(card: Box<dyn Card>, port: Port) -> Result<Self> {
-        let (endpoint, timer) = (Endpoint::new(card.identity()), TimerFd::new()?);
+    pub fn new(card: Box<dyn Card>, identity: Identity, port: Port) -> Result<Self> {
+        let (endpoint, timer) = (Endpoint::new(identity), TimerFd::new()?);
         let host = Host {
             card,
             endpoint,

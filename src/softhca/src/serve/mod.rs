@@ -86,6 +86,9 @@ pub struct Args {
     address: Option<IpAddr>,
     #[command(flatten)]
     subnet: SubnetArgs,
+    /// Offer only INTx, which also lets QEMU 11.1 unplug the card
+    #[arg(long, help_heading = DRIVER_WORK)]
+    no_msix: bool,
     /// Exit at the driver's first violation
     #[arg(long, help_heading = DRIVER_WORK)]
     strict: bool,
@@ -150,8 +153,12 @@ pub fn run(args: Args) -> Result<()> {
     let port = Port::open(socket.clone(), options)
         .with_context(|| format!("cannot join subnet {}", args.subnet.name))?;
     let card = args.model.build(guid);
-    let server = Server::new(listener, card.identity());
-    let host = SharedHost::new(card, port)?;
+    let mut identity = card.identity();
+    if args.no_msix {
+        identity.msix.vectors = 0;
+    }
+    let server = Server::new(listener, identity);
+    let host = SharedHost::new(card, identity, port)?;
 
     let (ended, first_end) = channel();
     for words in &args.fault {

@@ -4,8 +4,8 @@ use softhca_subnet::Settings;
 use softhca_subnet::cable::Message;
 use softhca_wire::mad::{
     self, Capabilities, InformInfo, LinkRecord, Method, NodeRecord, Notice, PathComponents,
-    PathRecord, PortInfoRecord, Report, RmppType, SaAttribute, SaMad, Selected, ServiceRecord,
-    SmInfoRecord, Status,
+    PathRecord, PortInfo, PortInfoRecord, Report, RmppType, SaAttribute, SaMad, Selected,
+    ServiceRecord, SmInfoRecord, Smp, SmpAttribute, Status,
 };
 use softhca_wire::{Lid, Mtu};
 use zerocopy::{FromBytes, FromZeros};
