@@ -151,7 +151,7 @@ driver_counts_overflow() {
 # The driver resets the chip only while a diagnostic program has it open, and crashes unless it
 # uses INTx. It leaves the port disabled (see docs/qib.md).
 resets_the_chip() {
-    echo 0 >$device/device/msi_bus && reload || return
+    echo 0 >$device/device/msi_bus && reload krcvqs=1 || return
     echo reset 3</dev/ipath_diag0 >$device/chip_reset && log_has 'Reinitialized unit 0' &&
         ibportstate --Direct 0 1 enable && port_is_active qib0
 }

@@ -13,6 +13,8 @@ use crate::{Directory, Settings};
 
 /// How long after meeting a new switch a card trusts what the old one said about the others.
 const STALE_ENTRY_LIFE: Duration = Duration::from_secs(3);
+/// How long it trusts that without any switch. Anyone may take the address of a card that has died.
+const ORPHANED_ENTRY_LIFE: Duration = Duration::from_secs(30);
 
 /// Something for a card to act on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -137,11 +139,11 @@ impl Station {
         Some(Event::Directory)
     }
 
-    /// The switch is gone. The link stays up, and other cards stay within direct reach.
-    pub fn lose_switch(&mut self) -> Event {
+    /// The switch is gone. The link stays up, and other cards stay within direct reach for a time.
+    pub fn lose_switch(&mut self, now: Instant) -> Event {
         self.directory.lose_switch();
         self.orphaned = true;
-        self.stale_until = None;
+        self.stale_until = Some(now + ORPHANED_ENTRY_LIFE);
         Event::Directory
     }
 

@@ -358,7 +358,7 @@ impl Uplink {
 
         if self.phase == Phase::Joined {
             log::info!("lost the switch of subnet {}: {error}", self.subnet());
-            self.events.push_back(self.station.lose_switch());
+            self.events.push_back(self.station.lose_switch(now));
         } else if is_refusal(error) && self.complaint != error.to_string() {
             self.complaint = error.to_string();
             log::warn!("cannot join subnet {}: {error}", self.subnet());

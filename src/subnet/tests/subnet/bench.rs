@@ -159,7 +159,7 @@ impl Bench {
         self.subnet = Subnet::default();
         for card in &mut self.cards {
             card.port = None;
-            card.station.lose_switch();
+            card.station.lose_switch(self.now);
         }
     }
 

@@ -45,6 +45,20 @@ fn survivors_reach_each_other_throughout_and_keep_their_settings() {
 }
 
 #[test]
+fn without_a_switch_the_others_are_forgotten_until_one_comes() {
+    let mut bench = Bench::new(3);
+    bench.replace_switch();
+    bench.wait(29_000);
+    assert_eq!(routes(&bench, 1), [3, 4]);
+    bench.wait(1000);
+    assert!(!routes(&bench, 1).contains(&4));
+    bench.plug(1);
+    bench.plug(2);
+    bench.wait(1000);
+    assert_eq!(bench.reach(1, bench.lid(2)), [2]);
+}
+
+#[test]
 fn a_latecomer_whose_lid_is_taken_gets_another() {
     let mut bench = Bench::new(3);
     bench.replace_switch();
