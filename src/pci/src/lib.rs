@@ -3,12 +3,15 @@
 mod config;
 mod endpoint;
 mod interrupts;
+mod mapping;
 mod memory;
 mod server;
+mod strict;
 
 pub use config::{Bar, Identity, Msix};
 pub use endpoint::Endpoint;
 pub use interrupts::Interrupts;
 pub use memory::{DmaError, GuestMemory};
 pub use server::{Device, Server};
+pub use strict::set_logger;
 pub use vm_memory::GuestAddress;

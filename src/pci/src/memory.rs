@@ -5,11 +5,16 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::sync::{Arc, Weak};
 
-use vm_memory::{Bytes, FileOffset, GuestAddress, MmapRegion, VolatileMemory, VolatileSlice};
+use vm_memory::{Bytes, GuestAddress, VolatileMemory, VolatileSlice};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::mapping::{Mapping, Source};
+
+/// Behind an IOMMU each page is a window, and this many make 16 GiB.
+const MAX_WINDOWS: usize = 1 << 22;
 
 /// Why a DMA did not happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -22,19 +27,39 @@ pub enum DmaError {
     ReadOnly(u64),
     #[error("bus address {0:#x} is not aligned")]
     Misaligned(u64),
+    #[error("the file behind the guest's memory has shrunk, or its file system is full")]
+    Lost,
 }
 
+/// A range of bus addresses, as a part of a mapping.
+#[derive(Clone)]
 struct Window {
-    mapping: MmapRegion,
+    mapping: Arc<Mapping>,
+    offset: usize,
+    size: usize,
     writable: bool,
+}
+
+impl Window {
+    /// Up to `length` bytes from `offset` on, if there are any.
+    #[inline]
+    fn slice(&self, offset: usize, length: usize) -> Option<VolatileSlice<'_>> {
+        let room = self.size.checked_sub(offset).filter(|room| *room > 0)?;
+        let region = &self.mapping.region;
+        region
+            .get_slice(self.offset + offset, length.min(room))
+            .ok()
+    }
 }
 
 /// Windows of guest memory by bus address. The guest may change any byte at any time.
 #[derive(Default)]
 pub struct GuestMemory {
-    windows: BTreeMap<u64, Arc<Window>>,
+    windows: BTreeMap<u64, Window>,
+    /// Windows share these, since a process may have only so many descriptors and mappings.
+    mappings: Vec<Weak<Mapping>>,
     /// Nearly every access is to the bulk of the guest's RAM, which is found without a search.
-    largest: Option<(u64, Arc<Window>)>,
+    largest: Option<(u64, Window)>,
     bus_master: bool,
     failure: Cell<Option<DmaError>>,
 }
@@ -43,14 +68,15 @@ impl GuestMemory {
     /// Zeroed memory at bus address 0, for driving a model without a guest.
     pub fn anonymous(size: usize) -> io::Result<Self> {
         let window = Window {
-            mapping: MmapRegion::new(size).map_err(io::Error::other)?,
+            mapping: Mapping::anonymous(size)?.into(),
+            offset: 0,
+            size,
             writable: true,
         };
         Ok(Self {
-            windows: BTreeMap::from([(0, Arc::new(window))]),
-            largest: None,
+            windows: BTreeMap::from([(0, window)]),
             bus_master: true,
-            failure: Cell::default(),
+            ..Self::default()
         })
     }
 
@@ -66,42 +92,42 @@ impl GuestMemory {
         offset: u64,
         writable: bool,
     ) -> io::Result<()> {
-        let size = range.end - range.start;
-        let metadata = file.metadata()?;
-        // Touching a mapping past the end of its file would kill the process.
-        if metadata.is_file()
-            && offset
-                .checked_add(size)
-                .is_none_or(|end| end > metadata.len())
-        {
-            return Err(io::Error::other("the range runs past the end of its file"));
-        }
-        let protection = libc::PROT_READ | if writable { libc::PROT_WRITE } else { 0 };
-        let flags = libc::MAP_SHARED | libc::MAP_NORESERVE;
-        let mapping = MmapRegion::build(
-            Some(FileOffset::new(file, offset)),
-            size as usize,
-            protection,
-            flags,
-        );
-        let mapping = mapping.map_err(io::Error::other)?;
         self.unmap(range.clone());
-        let window = Arc::new(Window { mapping, writable });
-        if self
-            .largest
-            .as_ref()
-            .is_none_or(|(_, largest)| largest.mapping.size() < window.mapping.size())
-        {
+        if self.windows.len() == MAX_WINDOWS {
+            let reason = format!("at most {MAX_WINDOWS} ranges may be mapped at once");
+            return Err(io::Error::other(reason));
+        }
+        let size = range.end - range.start;
+        let mapping = self.mapping_of(Source::new(file, offset, size, writable)?)?;
+        let window = Window {
+            offset: (offset - mapping.span.start) as usize,
+            size: size as usize,
+            mapping,
+            writable,
+        };
+        if (self.largest.as_ref()).is_none_or(|(_, largest)| largest.size < window.size) {
             self.largest = Some((range.start, window.clone()));
         }
         self.windows.insert(range.start, window);
         Ok(())
     }
 
+    fn mapping_of(&mut self, source: Source) -> io::Result<Arc<Mapping>> {
+        self.mappings.retain(|mapping| mapping.strong_count() > 0);
+        let mut live = self.mappings.iter().filter_map(Weak::upgrade);
+        if let Some(mapping) = live.find(|mapping| mapping.covers(&source)) {
+            return Ok(mapping);
+        }
+        let mapping = Arc::new(Mapping::new(source)?);
+        self.mappings.push(Arc::downgrade(&mapping));
+        Ok(mapping)
+    }
+
     /// Drops every window that overlaps `range`.
     pub(crate) fn unmap(&mut self, range: Range<u64>) {
-        while let Some((&start, window)) = self.windows.range(..range.end).next_back()
-            && start + window.mapping.size() as u64 > range.start
+        while !range.is_empty()
+            && let Some((&start, window)) = self.windows.range(..range.end).next_back()
+            && start + window.size as u64 > range.start
         {
             self.windows.remove(&start);
             self.largest.take_if(|(largest, _)| *largest == start);
@@ -117,59 +143,52 @@ impl GuestMemory {
         };
         self.windows
             .get(&0)
-            .and_then(|window| {
-                window
-                    .mapping
-                    .get_slice(0, window.mapping.size().min(1 << 20))
-                    .ok()
-            })
+            .and_then(|window| window.slice(0, 1 << 20))
             .is_some_and(blank)
     }
 
-    /// The part of `length` bytes at `address` that lies in one window.
+    /// The window at `address`, and the part of `length` bytes that lies in it.
     #[inline]
-    fn slice(
+    fn find(
         &self,
         address: u64,
         length: usize,
         write: bool,
-    ) -> Result<VolatileSlice<'_>, DmaError> {
+    ) -> Result<(&Window, VolatileSlice<'_>), DmaError> {
         if !self.bus_master {
             return Err(DmaError::NotBusMaster);
         }
         let unmapped = DmaError::Unmapped(address);
         let (start, window) = match &self.largest {
-            Some((start, window))
-                if address.wrapping_sub(*start) < window.mapping.size() as u64 =>
-            {
+            Some((start, window)) if address.wrapping_sub(*start) < window.size as u64 => {
                 (start, window)
             }
             _ => self.windows.range(..=address).next_back().ok_or(unmapped)?,
         };
-        let offset = (address - start) as usize;
-        let room = window
-            .mapping
-            .size()
-            .checked_sub(offset)
-            .filter(|room| *room > 0)
-            .ok_or(unmapped)?;
-        if write && !window.writable {
-            return Err(DmaError::ReadOnly(address));
+        let slice = window.slice((address - start) as usize, length);
+        match slice.ok_or(unmapped)? {
+            _ if write && !window.writable => Err(DmaError::ReadOnly(address)),
+            slice => Ok((window, slice)),
         }
-        window
-            .mapping
-            .get_slice(offset, length.min(room))
-            .map_err(|_| unmapped)
     }
 
+    /// Lends `work` the part of `length` bytes at `address` that lies in one window.
     #[inline]
-    fn noted_slice(
+    fn access<R>(
         &self,
         address: u64,
         length: usize,
         write: bool,
-    ) -> Result<VolatileSlice<'_>, DmaError> {
-        self.slice(address, length, write)
+        work: impl FnOnce(VolatileSlice<'_>) -> R,
+    ) -> Result<R, DmaError> {
+        self.find(address, length, write)
+            .and_then(|(window, slice)| {
+                let result = work(slice);
+                match window.mapping.is_lost() {
+                    true => Err(DmaError::Lost),
+                    false => Ok(result),
+                }
+            })
             .inspect_err(|error| self.failure.set(Some(*error)))
     }
 
@@ -182,8 +201,8 @@ impl GuestMemory {
     pub fn read(&self, address: GuestAddress, data: &mut [u8]) -> Result<(), DmaError> {
         let mut done = 0;
         while done < data.len() {
-            let slice = self.noted_slice(address.0 + done as u64, data.len() - done, false)?;
-            done += slice.copy_to(&mut data[done..]);
+            let (at, rest) = (address.0 + done as u64, &mut data[done..]);
+            done += self.access(at, rest.len(), false, |slice| slice.copy_to(rest))?;
         }
         Ok(())
     }
@@ -192,9 +211,11 @@ impl GuestMemory {
     pub fn write(&self, address: GuestAddress, data: &[u8]) -> Result<(), DmaError> {
         let mut done = 0;
         while done < data.len() {
-            let slice = self.noted_slice(address.0 + done as u64, data.len() - done, true)?;
-            slice.copy_from(&data[done..]);
-            done += slice.len();
+            let (at, rest) = (address.0 + done as u64, &data[done..]);
+            done += self.access(at, rest.len(), true, |slice| {
+                slice.copy_from(rest);
+                slice.len()
+            })?;
         }
         Ok(())
     }
@@ -226,16 +247,12 @@ impl GuestMemory {
         address: GuestAddress,
         change: impl Fn(u64) -> u64,
     ) -> Result<u64, DmaError> {
-        let slice = self.noted_slice(address.0, size_of::<u64>(), true)?;
-        let word = slice
-            .get_atomic_ref::<AtomicU64>(0)
-            .map_err(|_| DmaError::Misaligned(address.0))?;
         let change = |old| change(u64::from_le(old)).to_le();
-        Ok(u64::from_le(word.update(
-            Ordering::SeqCst,
-            Ordering::SeqCst,
-            change,
-        )))
+        let old = self.access(address.0, size_of::<u64>(), true, |slice| {
+            let word = slice.get_atomic_ref::<AtomicU64>(0).ok()?;
+            Some(word.update(Ordering::SeqCst, Ordering::SeqCst, change))
+        })?;
+        old.map(u64::from_le).ok_or(DmaError::Misaligned(address.0))
     }
 }
 
@@ -284,6 +301,29 @@ mod tests {
             memory.get::<u8>(GuestAddress(0)),
             Err(DmaError::NotBusMaster)
         );
+    }
+
+    #[test]
+    fn dma_fails_once_the_file_has_shrunk() {
+        type Access = fn(&GuestMemory) -> Result<(), DmaError>;
+        let accesses: [Access; 3] = [
+            |memory| memory.read(GuestAddress(4000), &mut [0; 200]),
+            |memory| memory.write(GuestAddress(4000), &[1; 200]),
+            |memory| memory.update(GuestAddress(4096), |old| old + 1).map(drop),
+        ];
+        for access in accesses {
+            let (mut memory, file) = (two_pages(true), tempfile::tempfile().unwrap());
+            file.set_len(8192).unwrap();
+            memory
+                .map(0..8192, file.try_clone().unwrap(), 0, true)
+                .unwrap();
+            assert_eq!(access(&memory), Ok(()));
+            file.set_len(4096).unwrap();
+            assert_eq!([access(&memory), access(&memory)], [Err(DmaError::Lost); 2]);
+            file.set_len(8192).unwrap();
+            memory.map(0..8192, file, 0, true).unwrap();
+            assert_eq!(access(&memory), Ok(()));
+        }
     }
 
     #[test]

@@ -4,13 +4,20 @@ use std::fs::File;
 use std::io;
 use std::os::unix::net::UnixListener;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, ServerBackend, ServerRegion};
 
 use crate::config::ConfigSpace;
 use crate::endpoint::IntxLine;
+use crate::strict::{Malformed, drop_client};
 use crate::{Endpoint, Identity};
+
+/// The longest access, as the library announces it to the client.
+const LONGEST_TRANSFER: usize = 1 << 20;
+/// The library's panics go straight to standard error, so this pause limits their rate.
+const PAUSE_AFTER_PANIC: Duration = Duration::from_millis(250);
 
 /// A card in its slot, as the adapter drives it.
 pub trait Device {
@@ -101,7 +108,13 @@ impl Server {
             Ok(Ok(())) => {}
             Ok(Err(vfio_user::Error::SocketAccept(error))) => return Err(error),
             Ok(Err(error)) => log::debug!("the client left: {error}"),
-            Err(_) => log::warn!("dropped a client that does not speak vfio-user"),
+            Err(panic) => match panic.downcast_ref() {
+                Some(Malformed(reason)) => log::warn!("dropped a vfio-user client: {reason}"),
+                None => {
+                    log::warn!("dropped a client that does not speak vfio-user");
+                    std::thread::sleep(PAUSE_AFTER_PANIC);
+                }
+            },
         }
         Ok(())
     }
@@ -115,6 +128,10 @@ struct Session<'a, D> {
 
 impl<D: Device> Session<'_, D> {
     fn within(&self, region: u32, offset: u64, length: usize) -> bool {
+        // The library has allocated the buffer, but for a read nothing has touched it yet.
+        if length > LONGEST_TRANSFER {
+            drop_client(format!("an access of {length} bytes"));
+        }
         offset
             .checked_add(length as u64)
             .is_some_and(|end| end <= region_size(self.identity, region))
@@ -208,7 +225,9 @@ impl<D: Device> ServerBackend for Session<'_, D> {
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
-        let everything = flags.contains(DmaUnmapFlags::UNMAP_ALL) || (address, size) == (0, 0);
+        // QEMU sends the kernel's flag, which is not the library's.
+        let everything =
+            flags.bits() & VFIO_DMA_UNMAP_FLAG_ALL != 0 || flags.contains(DmaUnmapFlags::UNMAP_ALL);
         let range = if everything {
             0..u64::MAX
         } else {
@@ -233,7 +252,10 @@ impl<D: Device> ServerBackend for Session<'_, D> {
         count: u32,
         events: Vec<File>,
     ) -> io::Result<()> {
-        let mut events = events.into_iter();
+        // A write that blocked would hold the card for good.
+        let mut events = events
+            .into_iter()
+            .filter(|event| rustix::io::ioctl_fionbio(event, true).is_ok());
         let with_events = flags & VFIO_IRQ_SET_DATA_EVENTFD != 0;
         self.device.with_endpoint(|endpoint| {
             match (index, flags & VFIO_IRQ_SET_ACTION_TYPE_MASK) {

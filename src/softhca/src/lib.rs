@@ -4,17 +4,16 @@ mod cache;
 mod demo;
 mod doctor;
 mod lab;
+mod logging;
 mod monitor;
 mod reference;
 mod sandbox;
 mod serve;
 mod subnet;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use log::Level;
 
 /// An InfiniBand card in a process, for QEMU guests with stock drivers.
 #[derive(Parser)]
@@ -51,16 +50,7 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    env_logger::Builder::from_env(
-        env_logger::Env::default().default_filter_or("warn,softhca=info"),
-    )
-    .format(|out, record| match record.level() {
-        Level::Info => writeln!(out, "{}", record.args()),
-        Level::Warn => writeln!(out, "warning: {}", record.args()),
-        Level::Error => writeln!(out, "error: {}", record.args()),
-        _ => writeln!(out, "{}: {}", record.target(), record.args()),
-    })
-    .init();
+    logging::init();
     let result = match cli.command {
         Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args).map(|()| ExitCode::SUCCESS),

@@ -84,6 +84,7 @@ impl Watchdog {
                     format_args!("bus address {at:#x}"),
                     "DMA must not write to memory that is mapped read-only",
                 ),
+                DmaError::Lost => log::error!("DMA fails: {error}; restart QEMU"),
                 DmaError::Misaligned(at) => journal.violation(
                     format_args!("bus address {at:#x}"),
                     "an atomic's memory must be aligned to 8 bytes",
