@@ -1,7 +1,7 @@
 //! A card with its bus and its cable, driven in steps by whichever thread has work for it.
 
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,6 +14,7 @@ use softhca_wire::{Packet, Qpn};
 use vmm_sys_util::timerfd::TimerFd;
 
 use super::capture::Direction;
+use super::fair::Fair;
 use super::tap::Tap;
 use super::trace::Tracer;
 use super::watchdog::Watchdog;
@@ -270,11 +271,10 @@ impl Host {
         .min()
     }
 
-    /// Ends the step. Work that it leaves goes to the network thread.
-    pub fn end_step(&mut self) {
-        if let Some(due) = self.finish_step() {
-            self.wake_at(due);
-        }
+    /// Ends the step. Work that it leaves goes to the network thread. Returns whether any is due at once.
+    pub fn end_step(&mut self) -> bool {
+        let due = self.finish_step().inspect(|due| self.wake_at(*due));
+        due.is_some_and(|due| due <= self.now)
     }
 
     /// Leaves the step's work to a later one, which comes within `delay`.
@@ -298,7 +298,7 @@ impl Host {
 
 /// A handle on the one host, for each thread.
 #[derive(Clone)]
-pub struct SharedHost(Arc<Mutex<Host>>);
+pub struct SharedHost(Arc<Fair<Host>>);
 
 impl SharedHost {
     pub fn new(card: Box<dyn Card>, identity: Identity, port: Port) -> Result<Self> {
@@ -317,7 +317,7 @@ impl SharedHost {
             alarm: None,
             now: Instant::now(),
         };
-        Ok(Self(Arc::new(Mutex::new(host))))
+        Ok(Self(Arc::new(Fair::new(host))))
     }
 
     /// Begins a step, which the caller must end or postpone.
@@ -328,6 +328,12 @@ impl SharedHost {
             .expect("another thread failed while it held the card");
         host.now = Instant::now();
         host
+    }
+
+    /// Lets a waiting thread have the card. It follows each step that leaves work, since a guest can
+    /// make such steps long and endless.
+    pub fn give_way(&self) {
+        self.0.give_way();
     }
 
     /// Whether no thread has failed in the middle of a step.

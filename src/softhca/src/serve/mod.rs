@@ -1,6 +1,7 @@
 //! `softhca serve`: one card, for a QEMU that someone else starts.
 
 mod capture;
+mod fair;
 mod fault;
 mod host;
 mod listener;

@@ -45,5 +45,8 @@ pub fn run(host: &SharedHost, mut inbox: Inbox) -> Result<()> {
                 host.hear_peers(datagrams);
             }
         });
+        if busy {
+            host.give_way();
+        }
     }
 }

@@ -47,8 +47,11 @@ impl Device for Slot {
         if streaming && host.now() < self.gathering_until {
             return host.postpone(BACKSTOP);
         }
-        host.end_step();
+        let busy = host.end_step();
         drop(host);
+        if busy {
+            self.host.give_way();
+        }
         if streaming {
             std::thread::sleep(NAP);
             self.gathering_until = Instant::now() + GATHERING;
