@@ -45,9 +45,9 @@ impl From<clap::Error> for Refusal {
 }
 
 impl Refusal {
-    pub(crate) fn render(&self, format: Format) -> String {
+    pub fn render(&self, format: Format) -> String {
         match format {
-            Format::Text => text::printable(&format!("{}{self}", format.refusal_prefix())),
+            Format::Text => text::printable_lines(&format!("{}{self}", format.refusal_prefix())),
             Format::Json => format!("{}\n", json!({ "error": self.0 })),
         }
     }
@@ -119,7 +119,7 @@ impl Answer {
 
     fn rendered_by<T: Serialize + Send + 'static>(data: T, as_text: fn(&T) -> String) -> Self {
         Self::snapshot(move |format| match format {
-            Format::Text => text::printable(&as_text(&data)),
+            Format::Text => text::printable_lines(&as_text(&data)),
             Format::Json => format!("{}\n", to_value(&data)),
         })
     }

@@ -146,7 +146,7 @@ impl Client {
         out: &mut impl Write,
         manner: Manner<'_>,
     ) -> Result<(), ClientError> {
-        if line.contains('\n') {
+        if line.trim_end_matches('\r').contains(['\n', '\r']) {
             return Err(ClientError::NotOneLine);
         }
         let request = match self.format {

@@ -86,7 +86,7 @@ impl Monitor {
     }
 
     /// Runs one line, and returns how it ended and the format to say so in. A blank line gets nothing.
-    pub(crate) fn answer(&self, line: &str, file: Option<File>) -> Option<(Outcome, Format)> {
+    pub fn answer(&self, line: &str, file: Option<File>) -> Option<(Outcome, Format)> {
         let Some(mut words) = shlex::split(line.trim()) else {
             let refusal = Refusal("a quotation mark is not closed".into());
             return Some((Err(refusal), format_of(line.split_whitespace())));

@@ -18,3 +18,4 @@ pub use commands::Monitor;
 pub use filter::{Filter, number};
 pub use prompt::prompt;
 pub use serde_json::{Value, json};
+pub use text::printable;

@@ -61,22 +61,25 @@ pub fn prompt(client: &Client, history: Option<&Path>) -> Result<bool, ClientErr
         println!("`help` lists the commands, Tab completes them, and `quit` leaves.");
     }
     let mut all_succeeded = true;
-    loop {
-        let line = match editor.readline(if typed { "(softhca) " } else { "" }) {
-            Ok(line) => line,
+    'input: loop {
+        let lines = match editor.readline(if typed { "(softhca) " } else { "" }) {
+            Ok(lines) => lines,
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => break,
             Err(error) => return Err(io::Error::other(error).into()),
         };
-        match line.trim().to_ascii_lowercase().as_str() {
-            "quit" | "exit" => break,
-            blank if blank.is_empty() || blank.starts_with('#') => continue,
-            _ => {}
-        }
-        interrupted.store(false, Ordering::Relaxed);
-        if let Err(error) = client.run_for_user(&line, Some(&interrupted)) {
-            eprintln!("{error}");
-            all_succeeded = false;
+        // A file may end its lines with CR alone.
+        for line in lines.split('\r') {
+            match line.trim().to_ascii_lowercase().as_str() {
+                "quit" | "exit" => break 'input,
+                blank if blank.is_empty() || blank.starts_with('#') => continue,
+                _ => {}
+            }
+            interrupted.store(false, Ordering::Relaxed);
+            if let Err(error) = client.run_for_user(line, Some(&interrupted)) {
+                eprintln!("{error}");
+                all_succeeded = false;
+            }
         }
     }
     if let Some(path) = history

@@ -71,6 +71,10 @@ impl Read for Incoming<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let (length, file) = self.client.recv_with_fd(buffer)?;
         self.file = file.or(self.file.take());
+        // Any line end will do. CR LF becomes a blank line, which gets no answer.
+        for byte in buffer[..length].iter_mut().filter(|byte| **byte == b'\r') {
+            *byte = b'\n';
+        }
         Ok(length)
     }
 }

@@ -4,20 +4,22 @@ use serde_json::{Map, Value};
 
 const INDENT: &str = "  ";
 
-/// Ends every line, and spells out control characters so that none reaches a terminal.
-pub(crate) fn printable(text: &str) -> String {
-    let mut out = String::with_capacity(text.len() + 1);
-    for line in text.lines() {
-        for letter in line.chars() {
-            if letter.is_control() {
-                out.extend(letter.escape_default());
-            } else {
-                out.push(letter);
-            }
+/// Spells out control characters other than tabs, so that a guest cannot command a terminal.
+pub fn printable(line: &str) -> String {
+    let mut shown = String::with_capacity(line.len() + 1);
+    for letter in line.chars() {
+        if letter.is_control() && letter != '\t' {
+            shown.extend(letter.escape_default());
+        } else {
+            shown.push(letter);
         }
-        out.push('\n');
     }
-    out
+    shown
+}
+
+/// Makes every line printable, and ends it.
+pub(crate) fn printable_lines(text: &str) -> String {
+    text.lines().map(|line| printable(line) + "\n").collect()
 }
 
 pub(crate) fn layout(value: &Value) -> String {
@@ -109,8 +111,14 @@ mod tests {
     }
 
     #[test]
+    fn escape_sequences_become_text() {
+        let shown = printable("\x1b]0;title\x07\tné\r\u{9b}2J");
+        assert_eq!(shown, "\\u{1b}]0;title\\u{7}\tné\\r\\u{9b}2J");
+    }
+
+    #[test]
     fn a_guests_text_cannot_drive_the_terminal_or_forge_a_line() {
-        let text = printable(&layout(&json!({ "name": "a\x1b[2J\nerror: b" })));
+        let text = printable_lines(&layout(&json!({ "name": "a\x1b[2J\nerror: b" })));
         assert_eq!(text, "name  a\\u{1b}[2J\\nerror: b\n");
     }
 }

@@ -104,7 +104,7 @@ fn a_plain_socket_takes_untidy_lines() {
     let served = Served::new();
     let mut socket = served.connect();
     socket
-        .write_all(b"\r\n  Rows   1 \r\n\nrows '1\n\xff\x1b\nrows 0")
+        .write_all(b"\r\n  Rows   1 \rrows '1\r\n\n\xff\x1b\nrows 0")
         .unwrap();
     socket.shutdown(Shutdown::Write).unwrap();
     let mut reply = String::new();

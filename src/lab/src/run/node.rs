@@ -171,7 +171,7 @@ fn follow_control(control: UnixStream, reporter: Reporter) {
         reporter.send(match line.split_once(' ').unwrap_or((&line, "")) {
             ("ready", _) => Report::Ready,
             ("left", _) => Report::Left,
-            (_, reason) => Report::Failed(output::printable(reason)),
+            (_, reason) => Report::Failed(softhca_monitor::printable(reason)),
         });
     });
 }

@@ -4,6 +4,8 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
+use softhca_monitor::printable;
+
 /// A longer line is passed on in pieces.
 const MAX_LINE: usize = 1 << 20;
 
@@ -23,19 +25,6 @@ impl Stream {
             Self::Stderr => io::stderr().write_all(line.as_bytes()),
         };
     }
-}
-
-/// Spells out control characters, so that a guest cannot command the user's terminal.
-pub(super) fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() && character != '\t' {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
 }
 
 /// `path` as one word of a command that the user is to paste.
@@ -66,12 +55,6 @@ pub(super) fn follow(
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn escape_sequences_become_text() {
-        let shown = printable("\x1b]0;title\x07\tné\r\u{9b}2J");
-        assert_eq!(shown, "\\u{1b}]0;title\\u{7}\tné\\r\\u{9b}2J");
-    }
 
     #[test]
     fn an_endless_line_comes_in_pieces() {
