@@ -4,8 +4,10 @@ use std::io::{self, ErrorKind, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use nix::sys::socket::setsockopt;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::socket::{setsockopt, sockopt};
 use nix::{libc, setsockopt_impl, sockopt_impl};
 use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
 use softhca_wire::icrc::UDP_PORT;
@@ -15,6 +17,8 @@ const AUTOMATIC_NETWORK: Ipv4Addr = Ipv4Addr::new(127, 47, 0, 0);
 const AUTOMATIC_HOSTS: u32 = 4095;
 /// The buffer size to ask for. The kernel caps it at `net.core.rmem_max` and `wmem_max`.
 const WANTED_BUFFER: usize = 8 << 20;
+/// How long a send waits for a full buffer to drain into the network.
+const DRAIN_MILLISECONDS: u8 = 10;
 
 sockopt_impl!(
     AcceptZeroChecksum,
@@ -53,6 +57,8 @@ pub enum BindError {
 struct Shared {
     socket: UdpSocket,
     state: UdpSocketState,
+    /// A wait for the buffer was in vain, so sends do not wait until one has succeeded.
+    stalled: AtomicBool,
 }
 
 /// A socket bound to RoCEv2's port on one address. Clones share it.
@@ -98,12 +104,18 @@ impl Socket {
             setsockopt(&socket, AcceptZeroChecksum, &true).map_err(io::Error::from)?;
         }
         let state = UdpSocketState::new((&socket).into())?;
+        // The library's timestamps leave a run of datagrams no room for its congestion mark.
+        setsockopt(&socket, sockopt::ReceiveTimestampns, &false).map_err(io::Error::from)?;
         state.set_recv_buffer_size((&socket).into(), WANTED_BUFFER)?;
         state.set_send_buffer_size((&socket).into(), WANTED_BUFFER)?;
         // The kernel reports twice the size, and keeps half for its own rounding.
         let capacity = state.recv_buffer_size((&socket).into())? / 2;
         Ok(Self {
-            shared: Arc::new(Shared { socket, state }),
+            shared: Arc::new(Shared {
+                socket,
+                state,
+                stalled: false.into(),
+            }),
             address,
             capacity,
         })
@@ -123,6 +135,16 @@ impl Socket {
     }
 
     pub(super) fn send(&self, peer: SocketAddr, contents: &[u8], segment: usize) -> io::Result<()> {
+        match self.send_at_once(peer, contents, segment) {
+            // The route cannot split a send, as under IPsec, and the library has given up batching.
+            Err(_) if contents.len() > segment && self.max_segments() == 1 => contents
+                .chunks(segment)
+                .try_for_each(|datagram| self.send_at_once(peer, datagram, segment)),
+            outcome => outcome,
+        }
+    }
+
+    fn send_at_once(&self, peer: SocketAddr, contents: &[u8], segment: usize) -> io::Result<()> {
         let transmit = Transmit {
             destination: peer,
             ecn: None,
@@ -130,9 +152,22 @@ impl Socket {
             segment_size: Some(segment),
             src_ip: None,
         };
-        self.shared
-            .state
-            .try_send((&self.shared.socket).into(), &transmit)
+        let Shared {
+            socket,
+            state,
+            stalled,
+        } = &*self.shared;
+        let is_full = |outcome: &io::Result<()>| matches!(outcome, Err(error) if error.kind() == ErrorKind::WouldBlock);
+        let mut outcome = state.try_send(socket.into(), &transmit);
+        // Loopback never fills the buffer, but a real network is slower than a peer's credit allows for.
+        if is_full(&outcome) && !stalled.load(Ordering::Relaxed) {
+            let mut writable = [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)];
+            // However the wait ends, the send tells.
+            let _ = poll(&mut writable, DRAIN_MILLISECONDS);
+            outcome = state.try_send(socket.into(), &transmit);
+        }
+        stalled.store(is_full(&outcome), Ordering::Relaxed);
+        outcome
     }
 
     pub(super) fn receive(

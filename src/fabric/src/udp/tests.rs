@@ -113,3 +113,47 @@ fn eight_senders_into_one_port_all_make_progress_and_lose_nothing() {
         receiver.flush(Instant::now());
     }
 }
+
+#[test]
+fn a_batch_that_the_route_cannot_split_goes_a_datagram_at_a_time() {
+    use nix::{libc, setsockopt_impl, sockopt_impl};
+    sockopt_impl!(
+        NoChecksum,
+        SetOnly,
+        libc::SOL_SOCKET,
+        libc::SO_NO_CHECK,
+        bool
+    );
+
+    let (mut sender, ..) = port();
+    let (mut receiver, mut inbox, address) = port();
+    // Without checksums, Linux refuses to split a send.
+    nix::sys::socket::setsockopt(sender.socket(), NoChecksum, &true).unwrap();
+    for _ in 0..2 {
+        for number in 1..4 {
+            sender.reserve(address, 2060).copy_from_slice(&body(number));
+            sender.commit(0);
+        }
+        sender.flush(Instant::now());
+        let expected = [1, 2, 3].map(|number| (0, body(number)));
+        assert_eq!(drain(&mut receiver, &mut inbox), expected);
+    }
+    assert_eq!(sender.socket.max_segments(), 1);
+}
+
+#[test]
+fn a_run_of_datagrams_keeps_its_congestion_mark() {
+    let (_receiver, mut inbox, address) = port();
+    let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let transmit = quinn_udp::Transmit {
+        destination: endpoint(address),
+        ecn: Some(quinn_udp::EcnCodepoint::Ce),
+        contents: &[0; 128],
+        segment_size: Some(64),
+        src_ip: None,
+    };
+    let state = quinn_udp::UdpSocketState::new((&socket).into()).unwrap();
+    state.try_send((&socket).into(), &transmit).unwrap();
+    let marks = Vec::from_iter(inbox.read().map(|datagram| datagram.congested));
+    assert_eq!(marks, [true; 2]);
+}

@@ -160,9 +160,14 @@ impl Server {
     fn accept(&mut self, now: Instant) -> io::Result<()> {
         let (socket, from) = match self.listener.accept() {
             Ok(accepted) => accepted,
-            // Without descriptors the listener would stay ready for ever.
-            Err(error) if error.raw_os_error() == Some(nix::libc::EMFILE) => return Err(error),
-            Err(_) => return Ok(()),
+            Err(error) => {
+                use Errno::*;
+                return match error.raw_os_error().map(Errno::from_raw) {
+                    // The caller stays in the queue, so the listener would be ready for ever.
+                    Some(EMFILE | ENFILE | ENOBUFS | ENOMEM) => Err(error),
+                    _ => Ok(()),
+                };
+            }
         };
         let greeting = Message::Greeting(self.venue.subnet.greeting());
         let admitted = self.venue.admit(&socket, &from);
@@ -286,6 +291,8 @@ impl Server {
                     Message::Packet(_) if connection.stream.backlog() > DISCARD_BACKLOG => {
                         self.subnet.count_discard(port);
                     }
+                    // It is about to be disconnected.
+                    _ if connection.stream.backlog() > DISCONNECT_BACKLOG => {}
                     _ => message.encode(connection.stream.output()),
                 }
             }
@@ -298,11 +305,11 @@ impl Server {
         self.distribute();
         let mut failures = Vec::new();
         for (&token, connection) in &mut self.connections {
-            match connection.stream.flush(&self.epoll) {
-                Ok(()) if connection.stream.backlog() <= DISCONNECT_BACKLOG => {}
-                Ok(()) => failures.push((token, io::Error::other("it has stopped reading"))),
-                Err(error) => failures.push((token, error)),
-            }
+            let outcome = match connection.stream.backlog() {
+                ..=DISCONNECT_BACKLOG => connection.stream.flush(&self.epoll),
+                _ => Err(io::Error::other("it has stopped reading")),
+            };
+            failures.extend(outcome.err().map(|error| (token, error)));
         }
         for (token, error) in &failures {
             self.disconnect(now, *token, error);

@@ -17,6 +17,8 @@ pub(super) struct Search {
     host: Option<Host>,
     /// Which of the other members to try next.
     next: usize,
+    /// This round has come to its last place: a switch at our own address.
+    tried_own: bool,
     rounds: u32,
 }
 
@@ -34,6 +36,7 @@ impl Search {
             venue,
             host: None,
             next: 0,
+            tried_own: false,
             rounds: 0,
         }
     }
@@ -44,12 +47,12 @@ impl Search {
 
     /// The switch has answered, so that a later search starts afresh.
     pub fn succeed(&mut self) {
-        (self.next, self.rounds) = (0, 0);
+        (self.next, self.tried_own, self.rounds) = (0, false, 0);
     }
 
     /// When to begin another round.
     pub fn pause(&mut self, now: Instant) -> Instant {
-        self.next = 0;
+        (self.next, self.tried_own) = (0, false);
         self.rounds = self.rounds.saturating_add(1);
         now + FIRST_PAUSE
             .saturating_mul(2_u32.saturating_pow(self.rounds))
@@ -60,6 +63,7 @@ impl Search {
         self.host.take_if(|host| !host.is_running());
         let own = self.venue.own;
         while self.host.is_none()
+            && !self.tried_own
             && let Some(&member) = self.venue.others.get(self.next)
         {
             self.next += 1;
@@ -69,10 +73,10 @@ impl Search {
         }
         // The most senior member gets the first chance to hold the switch.
         let defers = self.rounds == 0 && !self.venue.seniors().is_empty() && self.host.is_none();
-        if defers || self.next == usize::MAX {
+        if defers || self.tried_own {
             return Ok(Lead::Wait(self.pause(now)));
         }
-        self.next = usize::MAX;
+        self.tried_own = true;
         if self.host.is_none() {
             match Host::start(&self.venue) {
                 Ok(host) => self.host = Some(host),
