@@ -43,6 +43,8 @@ pub struct Driver {
     pub sends: u32,
     pub receives: u32,
     pub polled: u32,
+    /// The card is polled once after each access, and what it sends stays on the link.
+    pub stepwise: bool,
     events: u32,
 }
 
@@ -54,6 +56,7 @@ impl Driver {
             sends: 0,
             receives: 0,
             polled: 0,
+            stepwise: false,
             events: 0,
         }
     }
@@ -78,6 +81,9 @@ impl Driver {
     pub fn settle(&mut self) {
         for _ in 0..1000 {
             let busy = self.card.poll(&mut self.bench.io()) == Some(self.bench.now);
+            if self.stepwise {
+                return;
+            }
             let sent = std::mem::take(&mut self.bench.link.sent);
             sent.iter()
                 .for_each(|packet| self.card.receive(&mut self.bench.io(), packet.as_packet()));
@@ -195,10 +201,15 @@ impl Driver {
 
     /// A transition of the RC queue pair, which is connected to itself.
     pub fn modify(&mut self, opcode: u32) -> u32 {
+        self.modify_with(opcode, QPN, &[])
+    }
+
+    /// A transition of any queue pair, with some words of that context changed.
+    pub fn modify_with(&mut self, opcode: u32, qpn: u32, changes: &[(u64, u32)]) -> u32 {
         let context = [
             (0x08, 3 << 29 | 0x1a << 16 | 0x1a << 8),
             (0x0c, 1),
-            (0x14, QPN),
+            (0x14, qpn),
             (0x24, 7 << 29 | u32::from(LID)),
             (0x28, 14 << 27),
             (0x64, 1),
@@ -212,11 +223,9 @@ impl Driver {
             (0xa0, RECEIVE_RING as u32),
             (0xa4, 1),
         ];
-        self.mailbox(
-            opcode,
-            QPN,
-            &context.map(|(offset, word)| (offset + 8, word)),
-        )
+        let fields = context.iter().chain(changes);
+        let fields = Vec::from_iter(fields.map(|(offset, word)| (offset + 8, *word)));
+        self.mailbox(opcode, qpn, &fields)
     }
 
     /// With an active port, a completion queue, and the queue pair in RTS.

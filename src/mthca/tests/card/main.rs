@@ -2,6 +2,5 @@
 
 mod commands;
 mod driver;
-mod hostile;
 mod monitor;
 mod queues;

@@ -4,7 +4,6 @@
 
 mod debugging;
 mod driver;
-mod hostile;
 mod monitor;
 mod pio;
 mod receive;

@@ -1,0 +1,26 @@
+//! Each fuzzer reads its input as a script of actions, most of them a sound one with a few words
+//! changed, and panics if the code under test breaks a promise.
+
+// The drivers come from other packages' tests, which a packaged copy of this one cannot see.
+#![cfg(any(test, feature = "libfuzzer"))]
+
+mod input;
+pub mod management;
+pub mod monitor;
+pub mod mthca;
+pub mod packets;
+mod promises;
+pub mod qib;
+#[cfg(test)]
+mod replay;
+pub mod switch_link;
+
+#[allow(dead_code, reason = "the rest serves the card's own tests")]
+#[path = "../../src/mthca/tests/card/driver.rs"]
+mod mthca_driver;
+#[allow(dead_code, reason = "the rest serves the card's own tests")]
+#[path = "../../src/qib/tests/card/driver.rs"]
+mod qib_driver;
+#[allow(dead_code, reason = "the rest serves the subnet's own tests")]
+#[path = "../../src/subnet/tests/subnet/bench.rs"]
+mod subnet_bench;
