@@ -207,6 +207,7 @@ pub fn run(args: Args) -> Result<()> {
     );
     println!("{}", attach::for_shell(&attachment));
     let outcome = first_end.recv()?;
+    socket_file.hang_up();
     // Under --strict, the last packets are the ones that matter.
     if host.is_sound()
         && let Some(capture) = host.step(|host| host.tap.capture.take())
