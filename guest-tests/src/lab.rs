@@ -7,6 +7,14 @@ use std::process::Command;
 
 use crate::{Transcript, executable, script, softhca, take_turn};
 
+/// Puts `checks.sh` and the checking programs in a folder that will be `/share`.
+pub fn furnish(share: &Path) {
+    fs::copy(script("checks.sh"), share.join("checks.sh")).expect("the checks");
+    for program in ["verbs-check", "cm-check"] {
+        fs::copy(executable(program), share.join(program)).expect(program);
+    }
+}
+
 /// A description of a lab to boot.
 #[must_use = "nothing boots until `run`"]
 pub struct Lab {
@@ -80,13 +88,9 @@ impl Lab {
     /// [`Lab::check`] with `share` as `/share`, for a test that talks to its script through files.
     #[track_caller]
     pub fn check_in(self, share: &Path, name: &str) -> Transcript {
-        let place = |name: &str| share.join(name);
-        fs::copy(script("checks.sh"), place("checks.sh")).expect("the checks");
-        for program in ["verbs-check", "cm-check"] {
-            fs::copy(executable(program), place(program)).expect(program);
-        }
+        furnish(share);
         for (name, contents) in &self.files {
-            fs::write(place(name), contents).expect("room for a small file");
+            fs::write(share.join(name), contents).expect("room for a small file");
         }
         let transcript = self.arg("--share").arg(share).run(name);
         transcript

@@ -10,10 +10,24 @@ use std::env;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
-pub use lab::Lab;
+pub use lab::{Lab, furnish};
 pub use served::Served;
 pub use transcript::Transcript;
+
+/// How long to wait for what takes moments on an idle host.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits until `holds`, and fails the test if it never does.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let end = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < end, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
 
 /// The path of one of this package's executables.
 fn executable(name: &str) -> PathBuf {

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 
+use rustix::process::{Signal, kill_process};
 use softhca_lab::Child;
 
 use crate::{Transcript, softhca};
@@ -67,6 +68,19 @@ impl Served {
         let mut command = softhca();
         command.arg("monitor").arg(&self.monitor);
         command
+    }
+
+    /// Sends its process a signal.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.process.pid(), signal).expect("a running card");
+    }
+
+    /// The value of one of the card's or the link's counters.
+    pub fn counter(&self, name: &str) -> u64 {
+        let all = self.ask("counters");
+        let mut words = all.text.split_whitespace().skip_while(|word| *word != name);
+        let value = words.nth(1).and_then(|value| value.parse().ok());
+        value.unwrap_or_else(|| panic!("no {name} from {all}"))
     }
 
     /// Runs a monitor command whose words are separated by single spaces.

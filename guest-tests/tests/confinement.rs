@@ -4,21 +4,9 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::net::UdpSocket;
 use std::os::unix::fs::MetadataExt;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
-use guest_tests::Served;
-use rustix::process::{Signal, kill_process};
-
-const PATIENCE: Duration = Duration::from_secs(60);
-
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let end = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < end, "never happened: {what}");
-        sleep(Duration::from_millis(10));
-    }
-}
+use guest_tests::{PATIENCE, Served, eventually};
+use rustix::process::Signal;
 
 fn field<'a>(status: &'a str, name: &str) -> &'a str {
     let mut values = status.lines().filter_map(|line| line.strip_prefix(name));
@@ -73,7 +61,7 @@ fn every_thread_is_confined_and_a_signal_still_ends_a_capture_and_removes_the_so
         assert_eq!(fs::metadata(file).unwrap().mode() & 0o077, 0, "{file:?}");
     }
 
-    kill_process(holder.process.pid(), Signal::TERM).unwrap();
+    holder.signal(Signal::TERM);
     assert!(holder.process.wait_for(PATIENCE).unwrap().success());
     assert!(!holder.socket.exists() && !holder.monitor.exists());
     assert!(fs::read(capture).unwrap().starts_with(b"\n\r\r\n"));
@@ -98,12 +86,6 @@ fn a_card_holds_its_loopback_port_alone_and_ignores_other_ports_of_a_card_s_addr
 
     let stranger = UdpSocket::bind((address(&other), 0)).unwrap();
     stranger.send_to(&[0; 64], port).unwrap();
-    eventually("the drop", || {
-        let counters = card.ask("--json counters").text;
-        assert!(
-            counters.contains(r#""udp_packets_received":0"#),
-            "{counters}"
-        );
-        !counters.contains(r#""dropped_unknown_sender":0"#)
-    });
+    eventually("the drop", || card.counter("dropped_unknown_sender") > 0);
+    assert_eq!(card.counter("udp_packets_received"), 0);
 }

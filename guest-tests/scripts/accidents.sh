@@ -1,0 +1,108 @@
+#!/bin/bash
+# A guest that does as its test says. Each order is a file in /share/orders, whose name is a command
+# and which is removed once that has succeeded.
+# shellcheck source=guest-tests/scripts/checks.sh
+source /share/checks.sh
+
+# Each guest is a lab of its own, so the two meet only over InfiniBand.
+declare -A address=([survivor]=10.2.0.1 [victim]=10.2.0.2)
+
+become() {
+    ip address flush dev ib0 && ip address add "${address[$1]}/24" dev ib0
+}
+
+finds_victim() {
+    ip neighbour flush dev ib0
+    ping -q -c 1 -W 1 "${address[victim]}"
+}
+
+listens() {
+    [[ $(ss --no-header --listening --tcp "sport = $1") ]]
+}
+
+# Each function below that takes a host is a server without one, and the survivor's end with one.
+
+# The survivor reads the victim's memory without end, and so always has a request outstanding.
+reads() {
+    ib_read_bw --CPU-freq --events --noPeak --iters 100000000 --size 16384 --tx-depth 4 \
+        --port 7000 "$@" &>/tmp/reads &
+    reader=$!
+    (($#)) || eventually listens 7000
+}
+
+kill_reader() {
+    kill -KILL "$reader"
+    wait "$reader"
+    (($? == 128 + 9))
+}
+
+# With status 12 it has run out of retries. It gets 10, a remote access error, from a card that has
+# lost its guest's memory and is about to be reset.
+reader_fails() {
+    ! wait "$reader" && cat /tmp/reads && grep -qE 'Failed status (10|12):' /tmp/reads
+}
+
+compares_bytes() {
+    /share/verbs-check --only rc/segments --only rc/atomics "$@" &>/tmp/bytes &
+    if (($#)); then
+        wait $! || ! cat /tmp/bytes
+    else
+        eventually listens 18600
+    fi
+}
+
+# rping ends at the first wrong byte or error completion, and prints a line for each round.
+rpings() {
+    if (($#)); then
+        rping -c -V -v -S 100 -a "$1" &>/tmp/rping &
+    else
+        rping -s -V -S 100 &
+        eventually sh -c 'rdma resource show cm_id | grep LISTEN'
+    fi
+}
+
+has_rounds() {
+    (($(wc -l </tmp/rping) > $1))
+}
+
+rping_goes_on() {
+    eventually has_rounds $(($(wc -l </tmp/rping) + 50))
+}
+
+# The server may have ended with its client.
+ends_rping() {
+    pkill rping
+    wait
+}
+
+# Ping compares the payloads.
+floods() {
+    ping -i 0.01 -s 1500 -p 5aa5 "${address[victim]}" &>/tmp/ping &
+    eventually grep -q 'bytes from' /tmp/ping
+}
+
+flood_was_unspoilt() {
+    pkill ping && ! grep -E 'wrong data|BAD CHECKSUM' /tmp/ping
+}
+
+reloads() {
+    rmmod ib_mthca && modprobe ib_mthca && port_is_active "$DEVICE" && ib0-up && become victim
+}
+
+panics() {
+    echo c >/proc/sysrq-trigger
+}
+
+# The order goes first, or the next boot would obey it again.
+reboots() {
+    rm "$order" && reboot
+}
+
+shopt -s nullglob
+while sleep 0.05; do
+    for order in /share/orders/*; do
+        read -ra words <<<"${order##*/}"
+        check "${words[*]}" "${words[@]}"
+        rm "$order"
+    done
+done
