@@ -11,7 +11,7 @@ echo "$counts"
 # A few tests ask for random features, so the counts vary a little. A dead port skips nearly all.
 read -r _ passed _ <<<"$counts"
 check "the suite did not skip itself" test "$passed" -ge 50
-# Tests provoke access errors (event 3) and destroy the QP at once. mthca_free_qp forgets a QP before
-# it tells the card, so an interrupt that is still on its way finds none.
-check "kernel log" log_is_clean 'Async event 3 for bogus QP'
+# Tests provoke invalid requests (event 2) and access errors (3), and destroy the QP at once.
+# mthca_free_qp forgets a QP before it tells the card, so an interrupt on its way finds none.
+check "kernel log" log_is_clean 'Async event [23] for bogus QP'
 conclude

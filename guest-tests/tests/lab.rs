@@ -184,6 +184,19 @@ fn a_terminal_gets_a_shell_on_each_node() {
 }
 
 #[test]
+fn a_named_mirror_is_the_only_one_asked() {
+    let (mirror, cache) = (tempdir().unwrap(), tempdir().unwrap());
+    let url = format!("file:{}", mirror.path().display());
+    let mut command = softhca();
+    command.args(["lab", "--prepare", "--mirror", &url, "--cache"]);
+    command.arg(cache.path());
+    Transcript::of(command)
+        .assert_failure()
+        .assert_contains(&url)
+        .assert_contains("name a Debian mirror with --mirror");
+}
+
+#[test]
 fn a_host_without_apt_is_told_what_to_supply_and_that_suffices() {
     let bench = {
         let _turn = take_turn();

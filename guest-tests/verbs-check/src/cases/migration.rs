@@ -70,13 +70,13 @@ fn expect_migration(connection: &Connection, wanted: Migration, service_level: u
 }
 
 /// A connection that is armed on both ends. Our alternate path leads to `lid`, if not to the peer.
-fn arm(session: &mut Session, lid: Option<Lid>) -> Result<Connection> {
+fn arm(session: &mut Session, setup: Setup, lid: Option<Lid>) -> Result<Connection> {
     require(
         session.least(|end| end.migrates_paths && !end.is_ethernet),
         "automatic path migration",
     )?;
-    let connection = Setup::new(session, Transport::Rc).connect(session)?;
-    let path = connection.setup.path(session);
+    let connection = setup.connect(session)?;
+    let path = setup.path(session);
     let attributes = QpAttributes {
         alternate_path: AddressVector {
             service_level: ALTERNATE_LEVEL,
@@ -84,7 +84,7 @@ fn arm(session: &mut Session, lid: Option<Lid>) -> Result<Connection> {
             ..path
         },
         alternate_port: Device::PORT,
-        alternate_timeout: connection.setup.timeout,
+        alternate_timeout: setup.timeout,
         migration_state: Migration::Rearm as u32,
         ..Default::default()
     };
@@ -102,7 +102,16 @@ fn arm(session: &mut Session, lid: Option<Lid>) -> Result<Connection> {
 /// The requester migrates to a path that is not the responder's alternate, which says so and stays.
 fn refused_migration(session: &mut Session) -> Result<()> {
     require_card(session, Responder)?;
-    let connection = arm(session, (session.side == Responder).then_some(NOWHERE))?;
+    // Each retry would bring another event, so the first is a minute away.
+    let setup = Setup {
+        timeout: 24,
+        ..Setup::new(session, Transport::Rc)
+    };
+    let connection = arm(
+        session,
+        setup,
+        (session.side == Responder).then_some(NOWHERE),
+    )?;
     let (qp, path) = (connection.qp(), connection.setup.path(session));
     session.on(Requester, || request_migration(qp, path))?;
     let write = Message::new(Operation::Write, 0).fated(Fate::Dropped);
@@ -111,7 +120,6 @@ fn refused_migration(session: &mut Session) -> Result<()> {
         session.expect_event(Event::MigrationFailed, qp.id())?;
         expect_migration(&connection, Migration::Armed, 0)
     })?;
-    // Destroying the queue pairs discards the events that retries bring.
     session.meet()
 }
 
@@ -121,7 +129,7 @@ fn migrate(
     session: &mut Session,
     cause: fn(&QueuePair, AddressVector) -> Result<()>,
 ) -> Result<()> {
-    let connection = arm(session, None)?;
+    let connection = arm(session, Setup::new(session, Transport::Rc), None)?;
     let (qp, path) = (connection.qp(), connection.setup.path(session));
     session.on(Requester, || cause(qp, path))?;
     let mut batch = Batch::stage(
