@@ -9,7 +9,9 @@ fn mthca_to_soft_roce() {
 
 #[test]
 fn soft_roce_to_mthca() {
-    Lab::new("mthca,rxe").check("traffic.sh");
+    let transcript = Lab::new("mthca,rxe").check("traffic.sh");
+    let skipped = transcript.text.contains("inapplicable error/invalidate");
+    assert!(!skipped, "{transcript}");
 }
 
 #[test]

@@ -8,7 +8,11 @@ fn carries_traffic(nodes: &str, kernel: &str) -> guest_tests::Transcript {
 
 fn mthca_passes_every_case(kernel: &str) {
     let transcript = carries_traffic("mthca,mthca", kernel);
-    assert!(!transcript.text.contains("] inapplicable"), "{transcript}");
+    // Only Soft-RoCE can send an invalidation.
+    let rest = transcript
+        .text
+        .replace("] inapplicable error/invalidate", "");
+    assert!(!rest.contains("] inapplicable"), "{transcript}");
 }
 
 #[test]
