@@ -2,5 +2,6 @@
 
 mod commands;
 mod driver;
+mod limits;
 mod monitor;
 mod queues;
