@@ -64,6 +64,11 @@ fn template(bench: &mut Bench, input: &mut Input<'_>, card: usize) -> (Mad, Lid)
                 (datagram.mad, datagram.envelope.slid)
             });
             mad[3..7].copy_from_slice(&[method(input).into(), 0, 0, 1]);
+            if input.flag() {
+                // It acknowledges a segment of a table, and opens the window.
+                let [segment, window] = input.array();
+                mad[25..36].copy_from_slice(&[2, 1, 0, 0, 0, 0, segment, 0, 0, 0, window]);
+            }
             (mad, lid)
         }
         _ => {

@@ -10,11 +10,31 @@ use crate::input::Input;
 use crate::mthca::Guest;
 use crate::{promises, qib, qib_driver};
 
-const WORDS: &str = "qps cqs srqs eqs mrs regs icm sdma fault help complete --json --where --limit \
-    --from --qp --nth --rate --status --seed pause step resume history fail error event \
-    command-fail command-hang completion-error catastrophe hardware-error delay loss qp-fatal \
-    SW2HW_CQ retries-exceeded state=rts qpn!=0x11 name= 0 1 8 0x11 0x1100 0x10008 50% \
-    0xffffffffffffffff -- ' \" \\ ?";
+const LINES: &[&str] = &[
+    "qps 0x11",
+    "qps --where state=rts --where qpn!=0x11 --limit 2",
+    "cqs 0x10008",
+    "srqs 8",
+    "eqs 1",
+    "mrs 0x1100 --from 0x1000",
+    "regs --where name=Control --json",
+    "icm",
+    "sdma pause",
+    "sdma step 2",
+    "sdma history 9",
+    "sdma fail base",
+    "sdma error",
+    "fault event qp-fatal --qp 0x11",
+    "fault event srq-limit --qp 0x14",
+    "fault event completion --qp 0x13",
+    "fault command-fail NOP --status 3 --nth 2",
+    "fault command-hang",
+    "fault completion-error retries-exceeded --rate 50% --seed 7",
+    "fault catastrophe",
+    "fault hardware-error memory",
+    "help fault",
+    "complete sdma fail",
+];
 
 #[derive(Subcommand)]
 enum Common {
@@ -51,13 +71,18 @@ impl Machine {
     }
 }
 
-fn line(input: &mut Input<'_>, words: &[&str]) -> String {
-    let line = (0..=input.below(7)).map(|_| match input.below(16) {
+fn line(input: &mut Input<'_>) -> String {
+    let sound = input.pick(LINES).split(' ').chain([""; 2]);
+    let mut words = Vec::from_iter(sound.map(String::from));
+    input.spoil(&mut words, |input| match input.below(4) {
         0 => String::from_utf8_lossy(&input.bytes()).into_owned(),
         1 => input.long(&[]).to_string(),
-        _ => input.pick(words).into(),
+        _ => {
+            let words = Vec::from_iter(input.pick(LINES).split(' '));
+            input.pick(&words).into()
+        }
     });
-    Vec::from_iter(line).join(" ")
+    words.join(" ")
 }
 
 /// JSON is one line that parses, and text cannot drive a terminal.
@@ -76,7 +101,7 @@ fn check(outcome: Outcome, format: Format) {
 }
 
 pub fn run(bytes: &[u8]) {
-    let (mut input, words) = (Input::new(bytes), Vec::from_iter(WORDS.split(' ')));
+    let mut input = Input::new(bytes);
     let machine = Arc::new(Mutex::new(match input.flag() {
         false => Machine::Mthca(Guest::new().into()),
         true => Machine::Qib(qib_driver::Driver::active().into()),
@@ -93,12 +118,12 @@ pub fn run(bytes: &[u8]) {
             },
         );
     input.script(|input| {
-        if input.flag() {
+        if input.below(4) != 0 {
             match &mut *machine.lock().unwrap() {
                 Machine::Mthca(guest) => guest.act(input),
                 Machine::Qib(driver) => qib::act(driver, input),
             }
-        } else if let Some((outcome, format)) = monitor.answer(&line(input, &words), None) {
+        } else if let Some((outcome, format)) = monitor.answer(&line(input), None) {
             check(outcome, format);
         }
     });

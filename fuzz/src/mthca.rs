@@ -184,7 +184,12 @@ impl Guest {
 
     pub fn transition(&mut self, input: &mut Input<'_>) {
         let opcodes = [0x19, 0x1a, 0x1b, 0x1c, 0x1d, 0x1e, 0x1f, 0x20, 0x21, 0x38];
-        self.modify(input.pick(&opcodes), input.below(QPS.len()));
+        let (opcode, qp) = (input.pick(&opcodes), input.below(QPS.len()));
+        // A no-op leaves a sound context in the mailbox, whose first word chooses optional fields.
+        self.modify(0x031, qp);
+        let flags = SERVICES[qp] << 16 | (input.below(4) as u32) << 11;
+        self.driver.put(INBOX, &[input.word(&[0, 0x401]), 0, flags]);
+        self.driver.command(opcode, INBOX, QPS[qp]);
     }
 
     /// Any command, with a mailbox that was sound for some command a moment ago.

@@ -34,7 +34,8 @@ fn body(input: &mut Input<'_>) -> Vec<u8> {
     let opcode = input.pick(&[0, 0, 0, 0x20, 0x60, 0x80]) | input.below(0x18) as u32;
     let qpn = input.pick(&[QPS[0], QPS[0], QPS[1], QPS[2], QPS[3], 0, 1, 0xff_ffff]);
     let psn = input.pick(&[0, 1 << 31]) | input.word(&[0, 1, 2, 3, 4, 0xff_ffff]);
-    let bth = vec![opcode << 24 | 0xffff, qpn, psn];
+    let (migrated, congested) = input.pick(&[(0, 0), (0, 0), (1 << 22, 0), (0, 1 << 31)]);
+    let bth = vec![opcode << 24 | migrated | 0xffff, congested | qpn, psn];
     let mut words = [bth, extended_headers(input, opcode)].concat();
     input.spoil(&mut words, |input| input.word(LIKELY));
     let mut body = Vec::from_iter(words.iter().flat_map(|word| word.to_be_bytes()));

@@ -17,7 +17,7 @@ const RANGES: [(u64, usize); 14] = [
     (0x1100, 0x12),
     (0x11c0, 0x10),
     (IBC_STATUS, 8),
-    (0x1_1000, 0x100),
+    (0x1_1000, 0x400),
     (0x1_4000, 8),
     (0x10_0000, 8),
     (0x1c_0000, 8),
@@ -79,6 +79,26 @@ fn post(driver: &mut Driver, input: &mut Input<'_>) {
     driver.post_with(&bytes, cuts, |number, word| word ^ flips[number]);
 }
 
+/// Starts a transfer on the two-wire bus of the EEPROM or of the cable, and clocks some bytes out.
+fn talk_to_board(driver: &mut Driver, input: &mut Input<'_>) {
+    let (clock, data, selected) = (1, 2, input.byte());
+    let mut drive = |low: u64| driver.write(0xc8, (u64::from(selected) & !3 | low) << 48);
+    [0, data, data | clock].into_iter().for_each(&mut drive);
+    let device = input.pick(&[0xa2, 0xa3, 0xa0, 0xa1]);
+    for byte in [device, input.byte(), input.byte()] {
+        // The ninth bit is left to the other side.
+        for bit in (0..9)
+            .rev()
+            .map(|place| (u16::from(byte) << 1 | 1) >> place & 1)
+        {
+            let level = if bit == 0 { data } else { 0 };
+            [level | clock, level, level | clock]
+                .into_iter()
+                .for_each(&mut drive);
+        }
+    }
+}
+
 pub(crate) fn act(driver: &mut Driver, input: &mut Input<'_>) {
     match input.below(16) {
         0..4 => access_register(driver, input),
@@ -91,6 +111,7 @@ pub(crate) fn act(driver: &mut Driver, input: &mut Input<'_>) {
         }
         7..9 => driver.receive(&any_packet(input)),
         9 => driver.release(input.word(&[]).into(), input.word(&[]).into()),
+        10 if input.flag() => talk_to_board(driver, input),
         10 => driver.restart_sdma(),
         11 => driver.wait(input.pause()),
         12 => {
