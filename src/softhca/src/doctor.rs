@@ -43,7 +43,11 @@ fn buffers() -> Result<Finding> {
 
 fn sandbox() -> Result<Finding> {
     // The confinement ends with the thread.
-    let trial = thread::spawn(|| Sandbox::default().enter()).join();
+    let sandbox = Sandbox {
+        spans_hosts: true,
+        ..Sandbox::default()
+    };
+    let trial = thread::spawn(move || sandbox.enter()).join();
     let gap =
         (trial.ok().context("the trial failed")?).context("`serve` needs --no-sandbox here")?;
     Ok(gap.map_or(Fine("seccomp and Landlock".into()), |gap| {

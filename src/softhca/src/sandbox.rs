@@ -72,13 +72,14 @@ impl Sandbox<'_> {
         let landlock = self.restrict_paths().context("Landlock failed")?;
         self.restrict_calls().context("seccomp failed")?;
         Ok(match landlock {
-            LandlockStatus::Available { effective_abi, .. } if effective_abi >= LANDLOCK => None,
+            LandlockStatus::Available { effective_abi, .. } if effective_abi >= ABI::V4 => None,
+            LandlockStatus::Available { .. } if !self.spans_hosts => None,
             LandlockStatus::Available { .. } => Some(
-                "before Linux 7.1, Landlock cannot keep a card from other programs' Unix sockets",
+                "before Linux 6.7, Landlock cannot keep a card with --member from other TCP ports",
             ),
             LandlockStatus::NotEnabled | LandlockStatus::NotImplemented => Some(
                 "this kernel runs without Landlock, so only seccomp confines a card: \
-                 it could remove your files, and reach other programs' sockets",
+                 one that was taken over could remove your files",
             ),
         })
     }
@@ -104,7 +105,7 @@ impl Sandbox<'_> {
     fn restrict_calls(&self) -> Result<()> {
         let mut sockets = Vec::new();
         if !self.spans_hosts {
-            sockets.push([AF_UNIX, SOCK_STREAM]);
+            sockets.push([AF_UNIX, SOCK_SEQPACKET]);
         }
         for domain in [AF_INET, AF_INET6] {
             sockets.extend(self.spans_hosts.then_some([domain, SOCK_STREAM]));
@@ -214,6 +215,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let [notes, new] = ["notes", "new"].map(|name| folder.path().join(name));
         fs::write(&notes, "kept").unwrap();
+        let service = folder.path().join("service");
+        let _listener = UnixListener::bind(&service).unwrap();
         on_a_thread(|| {
             Sandbox::default().restrict_calls().unwrap();
             on_a_thread(|| {
@@ -223,6 +226,7 @@ mod tests {
                 assert_refused(fs::create_dir(&new));
                 assert_refused(Command::new("/bin/true").status());
                 assert_refused(nix::unistd::execv(c"/bin/false", &[c"false"]).map_err(Into::into));
+                assert_refused(UnixStream::connect(&service));
                 assert_refused(TcpListener::bind("127.0.0.1:0"));
                 assert_refused(UdpSocket::bind("127.0.0.1:0"));
             });

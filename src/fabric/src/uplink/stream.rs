@@ -1,4 +1,4 @@
-//! Messages on a stream socket that never blocks.
+//! Messages on a connected socket that never blocks.
 
 use std::io::{self, Read};
 
@@ -7,6 +7,8 @@ use socket2::Socket;
 use softhca_subnet::cable::Message;
 
 const READ_SIZE: usize = 64 << 10;
+/// The most that one call sends. A Unix link keeps it as a record, which must be read whole.
+const RECORD: usize = 16 << 10;
 
 pub(super) struct Stream {
     socket: Socket,
@@ -44,19 +46,22 @@ impl Stream {
         let _ = epoll.delete(&self.socket);
     }
 
-    /// Reads once. The stream's end is an error.
+    /// Reads at most one buffer's worth. The stream's end is an error, once all before it is read.
     pub fn fill(&mut self) -> io::Result<()> {
         self.input.copy_within(self.taken..self.filled, 0);
         (self.taken, self.filled) = (0, self.filled - self.taken);
-        match self.socket.read(&mut self.input[self.filled..]) {
-            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
-            Ok(length) => {
-                self.filled += length;
-                Ok(())
+        let before = self.filled;
+        while READ_SIZE - self.filled >= RECORD {
+            match self.socket.read(&mut self.input[self.filled..]) {
+                Ok(length @ 1..) => self.filled += length,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                // The next call finds the end.
+                _ if self.filled > before => break,
+                Ok(_) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Err(error) => return Err(error),
             }
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
-            Err(error) => Err(error),
         }
+        Ok(())
     }
 
     /// The next message of those already read.
@@ -83,14 +88,12 @@ impl Stream {
         if self.backlog() == 0 {
             return Ok(());
         }
-        let flags = nix::libc::MSG_NOSIGNAL;
-        match self
-            .socket
-            .send_with_flags(&self.output[self.written..], flags)
-        {
-            Ok(length) => self.written += length,
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            Err(error) => return Err(error),
+        while let Some(record) = self.output[self.written..].chunks(RECORD).next() {
+            match self.socket.send_with_flags(record, nix::libc::MSG_NOSIGNAL) {
+                Ok(length) => self.written += length,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) => return Err(error),
+            }
         }
         if self.written >= self.backlog() {
             self.output.drain(..std::mem::take(&mut self.written));
@@ -102,5 +105,36 @@ impl Stream {
             epoll.modify(&self.socket, &mut EpollEvent::new(flags, self.token))?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::sys::epoll::EpollCreateFlags;
+    use socket2::{Domain, Type};
+
+    use super::*;
+
+    #[test]
+    fn a_backlog_of_many_records_arrives_whole_and_before_the_end() {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).unwrap();
+        let sockets = Socket::pair(Domain::UNIX, Type::SEQPACKET, None).unwrap();
+        let [mut near, mut far] =
+            [sockets.0, sockets.1].map(|end| Stream::new(end, &epoll, 0).unwrap());
+        let sent = Vec::from_iter((0..100_000).map(|host| std::net::IpAddr::V4(host.into())));
+        for &address in &sent {
+            Message::Unplugged(address).encode(near.output());
+        }
+        let (mut near, mut received) = (Some(near), Vec::new());
+        while far.fill().is_ok() {
+            while let Some(Message::Unplugged(address)) = far.next_message().unwrap() {
+                received.push(address);
+            }
+            near.take_if(|near| {
+                near.flush(&epoll).unwrap();
+                near.backlog() == 0
+            });
+        }
+        assert!(received == sent);
     }
 }

@@ -53,17 +53,21 @@ impl Venue {
 
     /// A new socket, and the address of the switch if `holder` has it.
     fn socket(&self, holder: IpAddr) -> io::Result<(Socket, SockAddr)> {
-        let kind = Type::STREAM.nonblocking();
         if !self.spans_hosts() {
             let name = format!("\0softhca/{}/{}", geteuid(), self.subnet);
+            // A sandbox that allowed Unix streams would let a card call a session bus or an X server.
             return Ok((
-                Socket::new(Domain::UNIX, kind, None)?,
+                Socket::new(Domain::UNIX, Type::SEQPACKET.nonblocking(), None)?,
                 SockAddr::unix(name)?,
             ));
         }
         let address = SocketAddr::new(holder, TCP_PORT);
         // Accepted sockets inherit these.
-        let socket = Socket::new(Domain::for_address(address), kind, None)?;
+        let socket = Socket::new(
+            Domain::for_address(address),
+            Type::STREAM.nonblocking(),
+            None,
+        )?;
         let keepalive = TcpKeepalive::new().with_time(KEEPALIVE_INTERVAL);
         socket.set_tcp_keepalive(&keepalive.with_interval(KEEPALIVE_INTERVAL))?;
         socket.set_tcp_user_timeout(Some(SILENCE))?;
