@@ -25,5 +25,5 @@ for other in $PEERS; do
     check "ping $other" pings -s 2000 "$other-ib"
 done
 check "eight senders into one port lose nothing" converge
-check "the kernel's log is clean" log_is_clean 'Budget exhausted'
+check "the kernel's log is clean" log_is_clean
 conclude

@@ -114,7 +114,7 @@ check "mthca and qib: fi_pingpong dgram" fabric_pingpongs dgram 1024
 UCX_TLS=ud UCX_UD_VERBS_SEG_SIZE=2048 check "mthca and qib: ucx_perftest ud" ucx_streams
 check "mthca and qib: Open MPI over libfabric" mpi_over_libfabric
 
-check "the kernel's log is clean" log_is_clean "$srp_warnings|Budget exhausted"
+check "the kernel's log is clean" log_is_clean "$srp_warnings"
 barrier
 check "NVMe-oF refuses the card" nvme_is_refused
 conclude

@@ -86,7 +86,7 @@ port_is_active() {
 # Warnings that say only that the host is busy or the processor emulated.
 slow_host='hrtimer: interrupt took|clocksource|sched: |workqueue: .* hogged|tsc: |TSC '
 slow_host+='|NOP command failed to generate interrupt|Trying again with MSI-X disabled'
-slow_host+='|bandwidth to PIO buffers is only'
+slow_host+='|bandwidth to PIO buffers is only|Budget exhausted after napi rescheduled'
 
 # ib_qib's own: it copies unaligned data past the declared end of a header, within the allocation.
 driver_fault='field-spanning write .* at drivers/infiniband/hw/qib/qib_verbs.c'

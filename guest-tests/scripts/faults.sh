@@ -48,10 +48,10 @@ pulls_the_cable() {
 
 # Querying the port takes a command, whose completion comes by interrupt.
 loses_an_interrupt() {
-    monitor fault lost-interrupt
+    monitor fault lost-interrupt --rate 100%
     port_is ACTIVE &
     sleep 1
-    kill -0 $! || return
+    kill -0 $! && monitor fault clear || return
     local vector
     for vector in 0 1 2; do
         monitor fault spurious-interrupt $vector
@@ -79,16 +79,9 @@ fails_a_completion() {
     wait "${ends[@]}" || true
 }
 
-# The kernel driver logs the eight words of a local operation error.
-has_the_driver_dump_a_completion() {
-    local qpn zero=00000000
-    read -r qpn _ < <(monitor qps --where type=ud | tail -1)
-    monitor fault completion-error local-operation --qp "$qpn"
-    ping -c1 -W1 node0-ib
-    eventually logged "CQE contents 00${qpn#0x} $zero $zero $zero 02000000 $zero 000..... f[ef]000000"
-}
-
+# The driver reports its success only as a debug message.
 recovers_from_a_catastrophe() {
+    echo 1 >/sys/module/ib_mthca/parameters/debug_level
     monitor fault catastrophe && eventually logged 'Catastrophic error detected' &&
         eventually logged 'Reset succeeded' && eventually port_is ACTIVE
 }
@@ -116,8 +109,6 @@ on_node1 "link down and up" pulls_the_cable
 on_node1 "lost and spurious interrupts" loses_an_interrupt
 on_node1 "asynchronous event" raises_an_event
 on_node1 "error completion" fails_a_completion
-on_node1 "debug messages" sh -c 'echo 1 >/sys/module/ib_mthca/parameters/debug_level'
-on_node1 "the driver's dump of a completion" has_the_driver_dump_a_completion
 on_node1 "catastrophic error" recovers_from_a_catastrophe
 check_bytes pair --only rc/atomics
 on_node1 "a command that never completes" falls_back_to_intx

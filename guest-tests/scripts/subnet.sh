@@ -116,5 +116,5 @@ barrier
 ip neighbour flush dev ib0
 check_ipoib ib0 65520 71
 check "ibportstate" port_is_switched
-check "the kernel's log is clean" log_is_clean 'will cause multicast packet drops|P_Key 0x8013|Budget exhausted'
+check "the kernel's log is clean" log_is_clean 'will cause multicast packet drops|P_Key 0x8013'
 conclude
