@@ -7,7 +7,7 @@ use quinn_udp::{EcnCodepoint, RecvMeta};
 
 use super::Socket;
 
-const BUFFERS: usize = 8;
+const BUFFERS: usize = 32;
 /// Room for the largest run of datagrams that the kernel delivers as one (`UDP_GRO`).
 const BUFFER_SIZE: usize = 1 << 16;
 

@@ -3,6 +3,7 @@
 mod batch;
 mod credit;
 mod inbox;
+mod sendmmsg;
 mod socket;
 
 use std::collections::BTreeMap;
@@ -86,8 +87,10 @@ impl Udp {
             destination: endpoint(peer),
         };
         if !self.batch.fits(flow, length, self.socket.max_segments()) {
-            self.send_batch();
-            self.batch.start(flow);
+            if self.batch.is_full() {
+                self.send_batch();
+            }
+            self.batch.start_run(flow);
         }
         self.batch.next_body(length)
     }
@@ -103,7 +106,7 @@ impl Udp {
         }
         let peer = self.batch.peer();
         let account = self.accounts.entry(peer).or_default();
-        account.charge(self.reserved + icrc::SIZE, self.batch.is_empty());
+        account.charge(self.reserved + icrc::SIZE, self.batch.starts_run());
         self.batch.seal(self.reserved);
         if let Some(mark) = account.due_mark() {
             self.send_control(peer, mark);
@@ -136,26 +139,31 @@ impl Udp {
     }
 
     fn send_batch(&mut self) {
-        let peer = endpoint(self.batch.peer());
-        let Some((bytes, segment)) = self.batch.take() else {
-            return;
-        };
-        let packets = bytes.len().div_ceil(segment) as u64;
-        match self.socket.send(peer, bytes, segment) {
-            Ok(()) => {
-                self.counters.udp_batches_sent += 1;
-                self.counters.udp_packets_sent += packets;
-                self.counters.udp_bytes_sent += bytes.len() as u64;
-            }
-            Err(error) => {
-                if self.counters.dropped_send_error == 0 {
-                    log::warn!(
-                        "cannot send to {peer}: {error}; the counter dropped_send_error counts further losses"
-                    );
+        let (socket, counters) = (&self.socket, &mut self.counters);
+        self.batch.drain(|runs, buffer| {
+            let together = match runs {
+                [] | [_] => 0,
+                _ => sendmmsg::send(socket, runs, buffer),
+            };
+            for (index, run) in runs.iter().enumerate() {
+                let (peer, bytes) = (run.flow.destination, run.bytes(buffer));
+                // The rest go one by one, which also finds out what is wrong.
+                if index >= together
+                    && let Err(error) = socket.send(peer, bytes, run.segment)
+                {
+                    if counters.dropped_send_error == 0 {
+                        log::warn!(
+                            "cannot send to {peer}: {error}; the counter dropped_send_error counts further losses"
+                        );
+                    }
+                    counters.dropped_send_error += u64::from(run.count);
+                } else {
+                    counters.udp_batches_sent += 1;
+                    counters.udp_packets_sent += u64::from(run.count);
+                    counters.udp_bytes_sent += bytes.len() as u64;
                 }
-                self.counters.dropped_send_error += packets;
             }
-        }
+        });
     }
 
     /// Checks a datagram from a known peer. Returns its hint and body, unless it was only flow control.
