@@ -31,6 +31,10 @@ impl Window {
         self.packets.into()
     }
 
+    pub fn is_whole(&self) -> bool {
+        self.packets == Self::MAX
+    }
+
     pub fn acknowledged(&mut self, packets: u64) {
         self.growth += packets.min(Self::MAX.into()) as u32;
         self.packets = Self::MAX.min(self.packets + self.growth / Self::GROWTH_COST);

@@ -6,6 +6,8 @@ softhca_wire::counters! {
         messages_received,
         packets_retransmitted,
         ack_timeouts,
+        /// Resendings ahead of the timeout, on a path that has lately lost packets.
+        early_retries,
         /// A later answer showed that a read's or atomic's answer was lost.
         implied_naks,
         sequence_naks_sent,

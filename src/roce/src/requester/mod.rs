@@ -168,8 +168,8 @@ impl Requester {
             }
         }
         release_spare(&mut self.works);
-        if let Some(deadline) = self.recovery.deadline() {
-            wait.until(deadline);
+        if let Some(alarm) = self.recovery.alarm() {
+            wait.until(alarm);
         }
         if let State::Draining { notify } = connection.state
             && self

@@ -83,7 +83,7 @@ impl Requester {
 
     /// Acknowledges the oldest work's positions before `end`, and completes it if those are all.
     fn progress(&mut self, connection: &Connection, cx: &mut Context<'_>, end: u64) {
-        self.recovery.progressed(end - self.unacknowledged);
+        self.recovery.progressed(end - self.unacknowledged, cx.now);
         self.unacknowledged = end;
         self.next = self.next.max(end);
         if self.unacknowledged < self.next {

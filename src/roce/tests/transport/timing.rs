@@ -56,6 +56,38 @@ fn a_gap_draws_one_nak() {
     );
 }
 
+/// A pair that has recovered from one gap.
+fn lossy_pair() -> Pair {
+    let mut pair = Pair::new(Service::Rc);
+    pair.a.post(WRITE, &[segment(0, 3 * MTU)]);
+    pair.exchange(lose_first(Operation::RdmaWriteMiddle));
+    pair.log.clear();
+    pair
+}
+
+#[test]
+fn after_a_gap_a_silent_loss_is_repaired_long_before_the_timeout() {
+    let mut pair = lossy_pair();
+    let start = pair.now;
+    pair.a.post(WRITE, &[]);
+    pair.settle(lose_first(Operation::RdmaWriteOnly));
+    assert_eq!(pair.a.sent()[1..], [Ok(0)]);
+    assert_eq!(pair.log[1].time - start, Duration::from_micros(500));
+    assert_eq!(pair.a.counters.ack_timeouts, 0);
+}
+
+#[test]
+fn early_retries_are_few_and_do_not_hasten_the_failure() {
+    let mut pair = lossy_pair();
+    let start = pair.now;
+    pair.a.qp.attributes_mut().retries = 1;
+    pair.a.post(WRITE, &[]);
+    pair.settle(|_, _| false);
+    assert_eq!(pair.a.sent()[1..], [Err(Status::RetriesExceeded)]);
+    assert_eq!(pair.now - start, 3 * Duration::from_nanos(4096 << 14));
+    assert_eq!((pair.log.len(), pair.a.counters.early_retries), (6, 4));
+}
+
 #[test]
 fn retries_follow_the_timeout_and_the_count() {
     let mut pair = Pair::new(Service::Rc);
