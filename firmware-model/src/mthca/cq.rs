@@ -113,14 +113,7 @@ impl Hca {
         let cq = CompletionQueue {
             context,
             cqn,
-            ring: context.ring(
-                Translator {
-                    memory,
-                    icm,
-                    regions: &self.regions,
-                },
-                Pd(context.pd.get()),
-            )?,
+            ring: context.ring(self.regions.translator(memory, icm), Pd(context.pd.get()))?,
             uar,
             eqn,
             record: icm.record(uar, context.consumer_record)?,
@@ -161,14 +154,7 @@ impl Hca {
     ) -> Result<(), Refusal> {
         let context: CqContext = command.mailbox(memory)?;
         let cq = self.cqs.named(command.input_modifier)?;
-        let ring = context.ring(
-            Translator {
-                memory,
-                icm,
-                regions: &self.regions,
-            },
-            cq.ring.pd,
-        )?;
+        let ring = context.ring(self.regions.translator(memory, icm), cq.ring.pd)?;
         if cq.occupancy(memory, icm) >= ring.entries() {
             return Err(
                 Status::BadParameter.routinely("the queue holds more entries than would fit")

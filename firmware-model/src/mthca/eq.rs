@@ -11,7 +11,7 @@ use zerocopy::big_endian::{U32, U64};
 
 use super::limits::{ENTRY_SIZE, FIRST_VECTOR, INTX_PIN, LOG_MAX_EQES, VECTORS};
 use super::table::context_number;
-use super::{Command, Cqn, Hca, Icm, Pd, Refusal, Ring, Srqn, Status, Table, Translator};
+use super::{Command, Cqn, Hca, Icm, Pd, Refusal, Ring, Srqn, Status, Table};
 
 /// The events that may wait for a full queue. A guest on an emulated processor takes them far more
 /// slowly than this card can raise them, which its driver's queue sizes do not allow for.
@@ -243,11 +243,7 @@ impl Hca {
             stride: ENTRY_SIZE,
         };
         let ring = ring.checked(
-            Translator {
-                memory,
-                icm,
-                regions: &self.regions,
-            },
+            self.regions.translator(memory, icm),
             LOG_MAX_EQES,
             Access::LOCAL_WRITE,
         )?;

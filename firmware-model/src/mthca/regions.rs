@@ -111,6 +111,15 @@ impl Regions {
         Self { table }
     }
 
+    #[inline]
+    pub fn translator<'a>(&'a self, memory: &'a GuestMemory, icm: &'a Icm) -> Translator<'a> {
+        Translator {
+            memory,
+            icm,
+            regions: self,
+        }
+    }
+
     pub fn count(&self) -> usize {
         self.table.len()
     }

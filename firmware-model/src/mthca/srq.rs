@@ -10,7 +10,7 @@ use zerocopy::big_endian::{U16, U32, U64};
 use super::limits::LOG_MAX_WQES;
 use super::qp::wqe_stride;
 use super::table::context_number;
-use super::{Command, Hca, Icm, Pd, ReceiveQueue, Refusal, Ring, Status, Translator, Uar};
+use super::{Command, Hca, Icm, Pd, ReceiveQueue, Refusal, Ring, Status, Uar};
 
 context_number! {
     /// A shared receive queue's number.
@@ -93,11 +93,7 @@ impl Hca {
         };
         // The driver adds a spare WQE, which doubles the largest queue.
         let ring = ring.checked(
-            Translator {
-                memory,
-                icm,
-                regions: &self.regions,
-            },
+            self.regions.translator(memory, icm),
             LOG_MAX_WQES + 1,
             Access::empty(),
         )?;

@@ -37,6 +37,18 @@ pub struct Traffic {
     pub received: Volume,
 }
 
+/// How a write stands among those around it. Work that is done in batches costs far less.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pace {
+    /// The guest may be waiting for it.
+    #[default]
+    Awaited,
+    /// It is the newest of a stream of doorbells, and the next ones can wait some microseconds.
+    Stream,
+    /// The guest has already posted more, so another doorbell is on its way.
+    Overtaken,
+}
+
 /// An InfiniBand card with one port.
 pub trait Card: Send {
     fn identity(&self) -> Identity;
@@ -47,10 +59,9 @@ pub trait Card: Send {
     /// A write of 1 to 8 bytes that lies within a BAR.
     fn write(&mut self, io: &mut Io<'_>, bar: u8, offset: u64, data: &[u8]);
 
-    /// Whether the latest write was one of a stream of doorbells that the guest is not waiting on.
-    /// Its work may then be put off for some microseconds, to be done with that of the next ones.
-    fn is_streaming(&self) -> bool {
-        false
+    /// How soon the latest write's work must be done.
+    fn pace(&self) -> Pace {
+        Pace::Awaited
     }
 
     /// Returns to the power-on state, with the link turned off.

@@ -1,7 +1,7 @@
 //! BAR 2: a page of 64-bit doorbells for each user access region.
 
 use bitfield_struct::bitfield;
-use softhca_card::{Category, Io, Note};
+use softhca_card::{Category, Io, Note, Pace};
 use softhca_firmware::mthca::limits::{COMMAND_DOORBELL, MAX_ANNOUNCED};
 use softhca_firmware::mthca::{Arm, Batch, CompletionQueue, Cqn, Event, Shape, Uar};
 use softhca_pci::GuestMemory;
@@ -172,12 +172,17 @@ impl Mthca {
             collected: qp.send.last_signalled && hca.cqs.get(qp.send_cq).is_some_and(polled),
             arrivals: self.transport_counters.messages_received,
         });
-        self.streaming = stream && qp.send.last_length <= SMALL_SEND;
         let count = if doorbell.count() == 0 {
             256
         } else {
             doorbell.count().into()
         };
+        let end = doorbell.counter().wrapping_add(count);
+        if qp.send.has_posted(memory, &self.firmware.icm, end) {
+            self.pace = Pace::Overtaken;
+        } else if stream && qp.send.last_length <= SMALL_SEND {
+            self.pace = Pace::Stream;
+        }
         let overrun = qp.send.announced + u32::from(count) > qp.send.ring.entries();
         if overrun || hca.qps.load.announced + usize::from(count) > MAX_ANNOUNCED {
             if qp.transport.state() != State::Error {

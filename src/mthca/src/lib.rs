@@ -18,9 +18,9 @@ mod wqe;
 use std::time::Instant;
 
 use clap::{ArgMatches, FromArgMatches, Subcommand};
-use softhca_card::{Card, Category, Fault, Io, Strike, Traffic};
+use softhca_card::{Card, Category, Fault, Io, Pace, Strike, Traffic};
 use softhca_firmware::mthca::limits::{self, register};
-use softhca_firmware::mthca::{Event, Firmware, Translator};
+use softhca_firmware::mthca::{Event, Firmware};
 use softhca_monitor::{Outcome, Refusal, Value};
 use softhca_pci::{Bar, Identity, Msix};
 use softhca_wire::mad::PortState;
@@ -44,8 +44,8 @@ pub struct Mthca {
     multicast: Multicast,
     tally: Tally,
     streak: Streak,
-    /// The latest write was a doorbell in a stream of small sends.
-    streaming: bool,
+    /// That of the latest write.
+    pace: Pace,
     /// The error buffer shows a catastrophic error.
     catastrophe: bool,
     counters: Counters,
@@ -63,7 +63,7 @@ impl Mthca {
             multicast: Multicast::default(),
             tally: Tally::default(),
             streak: Streak::default(),
-            streaming: false,
+            pace: Pace::Awaited,
             catastrophe: false,
             counters: Counters::default(),
             transport_counters: softhca_roce::Counters::default(),
@@ -130,7 +130,7 @@ impl Card for Mthca {
     }
 
     fn write(&mut self, io: &mut Io<'_>, bar: u8, offset: u64, data: &[u8]) {
-        self.streaming = false;
+        self.pace = Pace::Awaited;
         let (words, rest) = data.as_chunks();
         if !rest.is_empty() || !offset.is_multiple_of(4) {
             return io.journal.violation(
@@ -150,8 +150,8 @@ impl Card for Mthca {
         }
     }
 
-    fn is_streaming(&self) -> bool {
-        self.streaming
+    fn pace(&self) -> Pace {
+        self.pace
     }
 
     fn reset(&mut self, io: &mut Io<'_>) {
@@ -185,11 +185,7 @@ impl Card for Mthca {
             self.dispatch(io, packet.as_packet());
         }
         let Firmware { icm, hca, .. } = &mut self.firmware;
-        let translator = Translator {
-            memory: io.memory,
-            icm,
-            regions: &hca.regions,
-        };
+        let translator = hca.regions.translator(io.memory, icm);
         eq::deliver(&mut hca.eqs, translator, io, &mut self.counters);
         if hca.scheduler.has_ready() {
             Some(io.now)

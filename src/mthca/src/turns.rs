@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use softhca_card::{Category, Io, Journal};
 use softhca_firmware::mthca::limits::MAX_FETCHED;
-use softhca_firmware::mthca::{Firmware, Hca, Queue, Translator};
+use softhca_firmware::mthca::{Firmware, Hca, Queue};
 use softhca_roce::{Context, Event, QueuePair, Queues, State};
 use softhca_wire::Qpn;
 
@@ -53,11 +53,7 @@ impl Mthca {
             ..
         } = &mut self.firmware;
         let qp = qps.table.get_mut(qpn)?;
-        let translator = Translator {
-            memory: io.memory,
-            icm,
-            regions,
-        };
+        let translator = regions.translator(io.memory, icm);
         let receive_pd = qp
             .srq()
             .and_then(|srqn| srqs.get(srqn))

@@ -21,7 +21,7 @@ mod transmit;
 use std::time::Instant;
 
 use clap::{ArgMatches, Command, FromArgMatches, Subcommand};
-use softhca_card::{Card, Fault, Io, Strike, Traffic};
+use softhca_card::{Card, Fault, Io, Pace, Strike, Traffic};
 use softhca_firmware::qib::Serdes;
 use softhca_monitor::{Outcome, Refusal, Value};
 use softhca_pci::{Bar, Identity, Msix};
@@ -62,6 +62,8 @@ pub struct Qib {
     pio: Pio,
     sdma: Sdma,
     receiver: Receiver,
+    /// That of the latest write.
+    pace: Pace,
 }
 
 impl Qib {
@@ -75,6 +77,7 @@ impl Qib {
             pio: Pio::default(),
             sdma: Sdma::default(),
             receiver: Receiver::default(),
+            pace: Pace::Awaited,
         }
     }
 }
@@ -94,7 +97,12 @@ impl Card for Qib {
 
     fn write(&mut self, io: &mut Io<'_>, _bar: u8, offset: u64, data: &[u8]) {
         self.chip.counters.register_writes += 1;
+        self.pace = Pace::Awaited;
         self.write_bar(io, offset, data);
+    }
+
+    fn pace(&self) -> Pace {
+        self.pace
     }
 
     fn reset(&mut self, io: &mut Io<'_>) {

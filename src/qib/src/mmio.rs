@@ -133,7 +133,10 @@ impl Qib {
             }
             Register::SendDmaBase => self.sdma.check_stopped(chip, io),
             Register::SendDmaLenGen => self.sdma.length_written(chip, io, before.into()),
-            Register::SendDmaTail => self.sdma.tail_written(chip, io, before as u16),
+            Register::SendDmaTail => {
+                self.sdma.tail_written(chip, io, before as u16);
+                self.pace = self.sdma.pace(chip, io);
+            }
             Register::PortRcvCtrl => self.receiver.control_written(chip, io, before.into()),
             _ => {}
         }

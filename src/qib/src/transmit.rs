@@ -61,8 +61,12 @@ impl Chip {
         let length = pbc.words() * 4;
         let (state, longest) = (self.link().state(), self.longest_packet());
         let counters = &mut self.counters;
-        let stated = Envelope::parse(bytes).map_or(length, |(_, stated, _)| stated);
-        let (dropped, error) = match Packet::parse(bytes) {
+        let parsed = Packet::parse(bytes);
+        let stated = match &parsed {
+            Ok(packet) => packet.envelope.wire_size(packet.body.len()),
+            Err(_) => Envelope::parse(bytes).map_or(length, |(_, stated, _)| stated),
+        };
+        let (dropped, error) = match parsed {
             _ if stated != length => (
                 &mut counters.tx_dropped_length_mismatch,
                 PortError::SEND_LENGTH,

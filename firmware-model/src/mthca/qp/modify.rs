@@ -171,6 +171,7 @@ impl Hca {
                 sizes.log_sends(),
                 sizes.log_send_stride(),
             )?,
+            record: translator.icm.record(uar, context.send_record).ok(),
             raw,
             signal_all: context.requester.signal_all(),
             batches: VecDeque::new(),
@@ -239,15 +240,7 @@ impl Hca {
         })?;
         let fields = required | Fields::from_bits_truncate(mailbox.fields.get());
         if from.is_none() {
-            let mut qp = self.build_qp(
-                Translator {
-                    memory,
-                    icm,
-                    regions: &self.regions,
-                },
-                qpn,
-                context,
-            )?;
+            let mut qp = self.build_qp(self.regions.translator(memory, icm), qpn, context)?;
             apply(qp.transport.attributes_mut(), context, fields)?;
             let uses = qp.uses();
             self.qps.table.insert(icm, qpn, qp)?;

@@ -38,6 +38,8 @@ pub struct Batch {
 
 pub struct SendQueue {
     pub ring: Ring,
+    /// Software counts its WQEs here just before each doorbell. It is only a hint of doorbells to come.
+    pub record: Option<Record>,
     /// The WQEs bring their own packet headers, as those of QP0 and QP1 do.
     pub raw: bool,
     pub signal_all: bool,
@@ -48,6 +50,17 @@ pub struct SendQueue {
     pub last_signalled: bool,
     /// The bytes of the latest WQE fetched.
     pub last_length: u64,
+}
+
+impl SendQueue {
+    /// Whether the record shows a WQE with this counter.
+    pub fn has_posted(&self, memory: &GuestMemory, icm: &Icm, counter: u16) -> bool {
+        let posted = self
+            .record
+            .and_then(|record| icm.read_record(memory, record));
+        let ahead = posted.map_or(0, |posted| (posted as u16).wrapping_sub(counter));
+        (1..=self.ring.entries()).contains(&ahead.into())
+    }
 }
 
 /// Receives are announced by a doorbell record alone.

@@ -6,8 +6,8 @@ mod queues;
 
 use clap::Subcommand;
 use softhca_card::Io;
+use softhca_firmware::mthca::QueuePair;
 use softhca_firmware::mthca::limits::{FIRMWARE_VERSION, register};
-use softhca_firmware::mthca::{QueuePair, Translator};
 use softhca_monitor::{Answer, Filter, Outcome, Refusal, Value, json, number};
 use softhca_wire::{MemoryKey, Qpn};
 
@@ -127,11 +127,7 @@ impl Mthca {
 
     pub(crate) fn show(&self, io: &Io<'_>, command: Show) -> Outcome {
         let hca = &self.firmware.hca;
-        let translator = Translator {
-            memory: io.memory,
-            icm: &self.firmware.icm,
-            regions: &hca.regions,
-        };
+        let translator = hca.regions.translator(io.memory, &self.firmware.icm);
         Ok(match command {
             Show::Qps { qpn: Some(qpn), .. } => {
                 self.qp_view(translator, self.find_qp(qpn)?, io.now)

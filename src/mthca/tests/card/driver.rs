@@ -22,6 +22,7 @@ pub const ICM: u64 = 1 << 20;
 const RECORDS: u64 = ICM + 0x8_0000 + 0x1000;
 pub const CQ_RECORD: u64 = RECORDS;
 pub const RECEIVE_RECORD: u64 = RECORDS + 8;
+pub const SEND_RECORD: u64 = RECORDS + 16;
 
 /// Covers all memory, untranslated.
 pub const KEY: u32 = 0x1000;
@@ -217,6 +218,7 @@ impl Driver {
             (0x70, 7 << 16 | 7 << 13),
             (0x7c, CQN),
             (0x80, SEND_RING as u32),
+            (0x84, 2),
             (0x90, 7 << 13),
             (0x94, 1 << 24),
             (0x9c, CQN),

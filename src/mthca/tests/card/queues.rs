@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use softhca_card::{Fault, Trigger};
+use softhca_card::{Card, Fault, Pace, Trigger};
 
 use crate::driver::*;
 
@@ -36,6 +36,22 @@ fn inline_and_gathered_data_arrive_with_exact_completions() {
         ]
     );
     assert_eq!(driver.violations(), [""; 0]);
+}
+
+#[test]
+fn only_a_doorbell_behind_its_record_is_overtaken() {
+    let mut driver = Driver::connected();
+    // The record lags, matches, leads, or claims more than the queue holds.
+    for (posted, pace) in [
+        (0, Pace::Awaited),
+        (2, Pace::Awaited),
+        (4, Pace::Overtaken),
+        (100, Pace::Awaited),
+    ] {
+        driver.put(SEND_RECORD, &[posted]);
+        driver.empty_write();
+        assert_eq!((driver.card.pace(), driver.completions().len()), (pace, 1));
+    }
 }
 
 #[test]

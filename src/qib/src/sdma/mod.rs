@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde::Serialize;
-use softhca_card::{Category, Io, Note};
+use softhca_card::{Category, Io, Note, Pace};
 use softhca_wire::Envelope;
 
 use assembly::Assembly;
@@ -172,6 +172,20 @@ impl Sdma {
         {
             io.journal
                 .violation(QUEUE, "the tail may not pass the head, or move back");
+        }
+    }
+
+    /// How a write of the tail stands. The driver makes one for each packet, so those within a
+    /// message are a stream. A descriptor past the tail that has the new generation foretells the next.
+    pub fn pace(&self, chip: &Chip, io: &Io<'_>) -> Pace {
+        let ring = Ring::of(chip);
+        if !self.gathering.is_waiting() || !ring.checks_generation || ring.tail >= ring.size {
+            return Pace::Awaited;
+        }
+        let due = (self.generation + u8::from(ring.tail < self.head)) % GENERATIONS;
+        match ring.fetch(io.memory, ring.tail) {
+            Ok(next) if next.generation() == due => Pace::Overtaken,
+            _ => Pace::Stream,
         }
     }
 

@@ -52,6 +52,10 @@ fn message_continues(memory: &GuestMemory, ring: Ring, outstanding: u16) -> Opti
 }
 
 impl Gathering {
+    pub fn is_waiting(&self) -> bool {
+        self.until.is_some()
+    }
+
     /// Returns the time until which the engine waits for more descriptors, if it does.
     pub fn wait(
         &mut self,

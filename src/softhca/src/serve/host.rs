@@ -5,7 +5,7 @@ use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use softhca_card::{Card, Category, Fault, Faults, Io, Journal, Occasion};
+use softhca_card::{Card, Category, Fault, Faults, Io, Journal, Occasion, Pace};
 use softhca_fabric::uplink::UplinkEvent;
 use softhca_fabric::{Datagram, Loopback, Port};
 use softhca_monitor::Refusal;
@@ -190,11 +190,10 @@ impl Host {
         self.trace_access("read", bar, offset, data);
     }
 
-    /// Returns whether the write was one of a stream.
-    pub fn write(&mut self, bar: u8, offset: u64, data: &[u8]) -> bool {
+    pub fn write(&mut self, bar: u8, offset: u64, data: &[u8]) -> Pace {
         self.trace_access("write", bar, offset, data);
         self.call(|card, io| card.write(io, bar, offset, data));
-        self.card.is_streaming()
+        self.card.pace()
     }
 
     pub fn reset(&mut self) {

@@ -1,24 +1,26 @@
 //! The card as QEMU drives it, on the vfio-user thread.
 //!
 //! A doorbell's work is normally done at once, by this thread. But waking for each doorbell of a
-//! stream costs more than its work, and sends one datagram at a time. So during a stream this thread
-//! takes short naps, and works off what has gathered in one step.
+//! stream costs more than its work, and sends one datagram at a time. So this thread takes the
+//! doorbells that are already waiting before it works on them, and naps when it has caught up with a
+//! stream.
 
 use std::time::{Duration, Instant};
 
+use softhca_card::Pace;
 use softhca_pci::{Device, Endpoint};
 
 use super::host::SharedHost;
 
 const NAP: Duration = Duration::from_micros(40);
-/// After a nap, how long doorbells are taken without working on them.
-const GATHERING: Duration = Duration::from_micros(25);
-/// If the stream ends meanwhile, the network thread does the work after this long.
-const BACKSTOP: Duration = Duration::from_micros(150);
+/// The longest that doorbells are taken without working on them.
+const GATHERING: Duration = Duration::from_micros(50);
+/// If a doorbell that was on its way does not come, the network thread does the work after this long.
+const BACKSTOP: Duration = Duration::from_millis(1);
 
 pub struct Slot {
     host: SharedHost,
-    gathering_until: Instant,
+    gathering_until: Option<Instant>,
 }
 
 impl Slot {
@@ -27,7 +29,7 @@ impl Slot {
         let _ = nix::sys::prctl::set_timerslack(1000);
         Self {
             host,
-            gathering_until: Instant::now(),
+            gathering_until: None,
         }
     }
 }
@@ -43,18 +45,18 @@ impl Device for Slot {
 
     fn write(&mut self, bar: u8, offset: u64, data: &[u8]) {
         let mut host = self.host.lock();
-        let streaming = host.write(bar, offset, data);
-        if streaming && host.now() < self.gathering_until {
+        let (pace, now) = (host.write(bar, offset, data), host.now());
+        if pace == Pace::Overtaken && now < *self.gathering_until.get_or_insert(now + GATHERING) {
             return host.postpone(BACKSTOP);
         }
+        self.gathering_until = None;
         let busy = host.end_step();
         drop(host);
         if busy {
             self.host.give_way();
         }
-        if streaming {
+        if pace == Pace::Stream {
             std::thread::sleep(NAP);
-            self.gathering_until = Instant::now() + GATHERING;
         }
     }
 
