@@ -30,7 +30,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 /// The path of one of this package's executables.
-fn executable(name: &str) -> PathBuf {
+pub fn executable(name: &str) -> PathBuf {
     env::var_os(format!("CARGO_BIN_EXE_{name}"))
         .unwrap_or_else(|| panic!("cannot find {name}: use `cargo test` or `cargo bench`"))
         .into()

@@ -1,173 +1,151 @@
-//! Measures stock perftest on each card beside Soft-RoCE and the host's UDP ceiling, in one run.
+//! Measures each card beside Soft-RoCE and the host's UDP ceiling, in one run.
 
 mod ceiling;
-mod rows;
+mod figures;
+mod guests;
+mod host;
+mod perftest;
+mod probes;
+mod sweep;
+mod targets;
 
-use std::fmt;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use guest_tests::Lab;
 
-use rows::{GRACE_SECONDS, Quantity, Row};
+use figures::{Figure, Samples, Table, rounded};
+use guests::{Guests, Pairing};
+use probes::{Part, Probe};
+use targets::Verdicts;
 
-const SOFT_ROCE: &str = "rxe";
+const START_UP: &str = "start-up";
+/// perftest now and then fails to calibrate its clock, and Soft-RoCE does not survive every job.
+const ATTEMPTS: usize = 2;
 
-/// Measures perftest between two guests, and prints a Markdown table of medians and ranges.
+/// Measures between two guests, and prints Markdown tables of medians, ranges and targets.
 #[derive(Parser)]
 #[command(bin_name = "cargo bench -p softhca-guest-tests --")]
 struct Options {
-    /// Measure only the rows whose names contain one of these, such as write-bw-64k or lat
+    /// Measure only what has one of these in its name, such as write-bw-64k, lat or sweep
     rows: Vec<String>,
-    /// The cards to measure, each against its own kind
-    #[arg(long, value_delimiter = ',', default_value = "mthca,qib,rxe", value_parser = ["mthca", "qib", SOFT_ROCE])]
-    cards: Vec<String>,
-    /// How often to boot and measure each card
+    /// The cards to measure
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "mthca,qib,qib-to-mthca,rxe"
+    )]
+    cards: Vec<Pairing>,
+    /// How often to boot each card and measure the main table
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     repeats: u32,
     /// How long each bandwidth or rate is measured for
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=60))]
     seconds: u32,
+    /// Draw the sweep in this SVG file, named from the top of the repository
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-/// The repeated measurements of one figure, in rising order.
-#[derive(Clone, Default)]
-struct Samples(Vec<f64>);
-
-impl Samples {
-    fn add(&mut self, sample: Option<f64>) {
-        self.0.extend(sample);
-        self.0.sort_by(f64::total_cmp);
-    }
-
-    fn median(&self) -> Option<f64> {
-        let last = self.0.len().checked_sub(1)?;
-        Some(self.0[last / 2].midpoint(self.0[last.div_ceil(2)]))
+impl Options {
+    fn selects(&self, name: &str) -> bool {
+        self.rows.is_empty() || self.rows.iter().any(|part| name.contains(part))
     }
 }
 
-impl fmt::Display for Samples {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(median) = self.median() else {
-            return f.write_str("no figure");
-        };
-        let (least, most) = (self.0[0], self.0[self.0.len() - 1]);
-        let digits = usize::from(median < 100.0);
-        write!(f, "{median:.digits$} ({least:.digits$}–{most:.digits$})")
-    }
+struct Run {
+    start: Instant,
+    tables: BTreeMap<Part, Table>,
+    failures: Vec<String>,
 }
 
-/// One card's samples, row by row.
-struct Column<'a> {
-    card: &'a str,
-    samples: Vec<Samples>,
-}
-
-impl Column<'_> {
-    /// Boots two guests and adds a sample to each row.
-    fn measure(&mut self, rows: &[Row], seconds: u32) -> Result<()> {
-        let mut lab = Lab::new(&format!("{0},{0}", self.card))
-            .timeout(120 + rows.len() as u32 * (seconds + GRACE_SECONDS))
-            .file(
-                "commands",
-                rows.iter().map(|row| row.command(seconds)).collect(),
-            );
-        if self.card == SOFT_ROCE {
-            lab = lab.arg("--ethernet").arg("tap");
+impl Run {
+    fn record(&mut self, part: Part, pairing: Pairing, figures: Vec<Figure>) {
+        for figure in figures {
+            let (seconds, value) = (self.start.elapsed().as_secs(), rounded(figure.value));
+            let (card, unit) = (pairing.name(), figure.unit.symbol());
+            eprintln!("{seconds:4} s  {card}: {} {value} {unit}", figure.name);
+            self.tables.entry(part).or_default().add(pairing, figure);
         }
-        let transcript = lab.check("perftest.sh");
-        let lines = transcript
-            .text
-            .lines()
-            .filter_map(|line| line.strip_prefix("[node1] figures"));
-        let lines: Vec<&str> = lines.collect();
-        ensure!(
-            lines.len() == rows.len(),
-            "figures are missing from {transcript}"
-        );
-        for ((row, line), samples) in rows.iter().zip(lines).zip(&mut self.samples) {
-            let figure = row.figure(line);
-            if figure.is_none() {
-                eprintln!("perftest gave no figure for {} this time", row.name());
+    }
+
+    /// Runs probes in one lab, which is replaced whenever one of them fails.
+    fn measure<'a>(
+        &mut self,
+        pairing: Pairing,
+        probes: impl Iterator<Item = &'a Probe>,
+    ) -> Result<()> {
+        let mut running = None;
+        'probes: for probe in probes.filter(|probe| probe.pairings.contains(&pairing)) {
+            let name = format!("{} on {}", probe.name, pairing.name());
+            for _ in 0..ATTEMPTS {
+                let mut guests = running.take().map_or_else(|| Guests::boot(pairing), Ok)?;
+                match (probe.measure)(&mut guests) {
+                    Ok(figures) => {
+                        self.record(probe.part, pairing, figures);
+                        running = Some(guests);
+                        continue 'probes;
+                    }
+                    Err(error) => eprintln!("{name}: {error:#}"),
+                }
             }
-            samples.add(figure);
+            self.failures.push(name);
         }
         Ok(())
     }
 }
 
-/// One line of the table. Ratios to Soft-RoCE say how many times better a card is.
-fn table_line(index: usize, row: &Row, columns: &[Column], ceiling: &Samples) -> String {
-    let soft_roce = columns.iter().find(|column| column.card == SOFT_ROCE);
-    let baseline = soft_roce.and_then(|column| column.samples[index].median());
-    let mut line = format!("| {} | {} |", row.name(), row.unit());
-    for column in columns {
-        let samples = &column.samples[index];
-        line += &format!(" {samples}");
-        if let Some((ours, theirs)) = samples.median().zip(baseline)
-            && column.card != SOFT_ROCE
-        {
-            let times = if row.quantity == Quantity::Latency {
-                theirs / ours
-            } else {
-                ours / theirs
-            };
-            line += &format!(", {times:.1}× rxe");
-        }
-        if let Some((ours, most)) = samples.median().zip(ceiling.median())
-            && row.quantity == Quantity::Bandwidth
-        {
-            line += &format!(", {:.1}% of UDP", 100.0 * ours / most);
-        }
-        line += " |";
-    }
-    line
-}
-
 fn main() -> Result<()> {
     let options = Options::parse();
-    let mut rows = Row::all();
-    let names: Vec<String> = rows.iter().map(Row::name).collect();
-    rows.retain(|row| {
-        options.rows.is_empty() || options.rows.iter().any(|part| row.name().contains(part))
-    });
+    let mut probes = probes::all(options.seconds);
+    let names: Vec<_> = probes.iter().map(|probe| probe.name.clone()).collect();
+    probes.retain(|probe| options.selects(&probe.name));
     ensure!(
-        !rows.is_empty(),
-        "no row matches; there are {}",
+        !probes.is_empty() || options.selects(START_UP),
+        "no row matches; there are {}, {START_UP}",
         names.join(", ")
     );
 
-    let column = |card| Column {
-        card,
-        samples: vec![Samples::default(); rows.len()],
+    let mut run = Run {
+        start: Instant::now(),
+        tables: BTreeMap::new(),
+        failures: Vec::new(),
     };
-    let mut columns: Vec<Column> = options
-        .cards
-        .iter()
-        .map(String::as_str)
-        .map(column)
-        .collect();
     let mut ceiling = Samples::default();
     // The cards take turns, so that a host that drifts affects them all alike.
     for repeat in 1..=options.repeats {
-        ceiling.add(Some(ceiling::measure()?));
-        for column in &mut columns {
-            eprintln!("measuring {}, {repeat} of {}", column.card, options.repeats);
-            column.measure(&rows, options.seconds)?;
+        let is_last = repeat == options.repeats;
+        ceiling.add(ceiling::measure()?);
+        for &pairing in &options.cards {
+            let due = probes
+                .iter()
+                .filter(|probe| is_last || probe.part == Part::Main);
+            run.measure(pairing, due)?;
+            if is_last && options.selects(START_UP) && pairing != Pairing::QibToMthca {
+                let figures = host::start_up(pairing, pairing == Pairing::Mthca)?;
+                run.record(Part::Scale, pairing, figures);
+            }
         }
     }
 
-    println!("| Row | Unit | {} |", options.cards.join(" | "));
-    println!("|---|---|{}", "---|".repeat(columns.len()));
-    for (index, row) in rows.iter().enumerate() {
-        println!("{}", table_line(index, row, &columns, &ceiling));
+    run.tables.values().for_each(|table| println!("{table}"));
+    println!("UDP ceiling: {ceiling} MiB/s.\n");
+    print!("{}", Verdicts::new(&run.tables, ceiling.median()));
+    if let Some((path, table)) = options.plot.zip(run.tables.get(&Part::Sweep)) {
+        sweep::plot(
+            table,
+            &Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path),
+        )?;
     }
-    println!(
-        "\nUDP ceiling: {ceiling} MiB/s. Each figure is the median (range) of {} runs.",
-        options.repeats
+    ensure!(
+        run.failures.is_empty(),
+        "no figure for {}",
+        run.failures.join(", ")
     );
     Ok(())
 }

@@ -6,6 +6,7 @@
 
 mod allowances;
 mod batch;
+pub mod bench;
 mod cases;
 mod connection;
 mod link;
@@ -103,10 +104,7 @@ fn run(options: &Options) -> Result<bool> {
     }
 
     let device = Device::open(options.device.as_deref())?;
-    let (side, mut link) = match &options.host {
-        Some(host) => (Side::Requester, Link::connect(host, options.port)?),
-        None => (Side::Responder, Link::accept(options.port)?),
-    };
+    let (side, mut link) = Link::meet(options.host.as_deref(), options.port)?;
     let ours = (names, options.seed);
     let theirs = link.exchange(&ours)?;
     let (names, seed) = if side == Side::Requester {

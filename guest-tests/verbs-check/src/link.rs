@@ -12,6 +12,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::session::Side;
+
 /// How long the other end may take to start, or to reach the same step.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -46,14 +48,22 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn accept(port: u16) -> Result<Self> {
+    /// Calls `host` as the requester or, without one, waits as the responder.
+    pub fn meet(host: Option<&str>, port: u16) -> Result<(Side, Self)> {
+        Ok(match host {
+            Some(host) => (Side::Requester, Self::connect(host, port)?),
+            None => (Side::Responder, Self::accept(port)?),
+        })
+    }
+
+    fn accept(port: u16) -> Result<Self> {
         let listener = TcpListener::bind(("0.0.0.0", port))
             .with_context(|| format!("cannot listen on port {port}"))?;
         Self::new(listener.accept()?.0)
     }
 
     /// Connects as soon as the other end listens.
-    pub fn connect(host: &str, port: u16) -> Result<Self> {
+    fn connect(host: &str, port: u16) -> Result<Self> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             match TcpStream::connect((host, port)) {

@@ -4,6 +4,7 @@
 use std::ffi::{c_int, c_void};
 use std::net::SocketAddrV4;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::{io, ptr, slice};
 
 use anyhow::{Context, Result};
@@ -133,11 +134,13 @@ impl Channel {
 impl Parameters {
     /// The queue pair is imaginary, but two connections may not name the same one.
     fn new(private_data: &[u8]) -> Self {
+        static NEXT_QP: LazyLock<AtomicU32> =
+            LazyLock::new(|| fastrand::u32(0x1000..0xf0_0000).into());
         Self {
             private_data: private_data.as_ptr(),
             private_data_length: private_data.len() as u8,
             depths_and_retries: [0; 6],
-            qp_number: fastrand::u32(0x1000..0xff_0000),
+            qp_number: NEXT_QP.fetch_add(1, Relaxed),
         }
     }
 }
