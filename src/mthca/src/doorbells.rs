@@ -20,9 +20,6 @@ const FIRMWARE_UAR: Uar = Uar(0);
 /// More doorbells half rung at once than a guest has processors to ring them.
 const MAX_HALF_DOORBELLS: usize = 256;
 
-/// Longer sends gain nothing from being put off: the wait stalls the guest more than batching saves.
-const SMALL_SEND: u64 = 512;
-
 #[bitfield(u64, order = Msb)]
 struct SendDoorbell {
     count: u8,
@@ -180,7 +177,7 @@ impl Mthca {
         let end = doorbell.counter().wrapping_add(count);
         if qp.send.has_posted(memory, &self.firmware.icm, end) {
             self.pace = Pace::Overtaken;
-        } else if stream && qp.send.last_length <= SMALL_SEND {
+        } else if stream && qp.send.last_small {
             self.pace = Pace::Stream;
         }
         let overrun = qp.send.announced + u32::from(count) > qp.send.ring.entries();

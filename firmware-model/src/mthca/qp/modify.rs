@@ -177,7 +177,7 @@ impl Hca {
             batches: VecDeque::new(),
             announced: 0,
             last_signalled: false,
-            last_length: 0,
+            last_small: true,
         };
         let mtu = if service == Service::Ud {
             mtu(context)?

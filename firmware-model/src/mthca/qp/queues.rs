@@ -48,8 +48,8 @@ pub struct SendQueue {
     pub announced: u32,
     /// The latest WQE fetched asked for a completion.
     pub last_signalled: bool,
-    /// The bytes of the latest WQE fetched.
-    pub last_length: u64,
+    /// The latest WQE fetched was short enough to gain from batching.
+    pub last_small: bool,
 }
 
 impl SendQueue {
