@@ -36,8 +36,6 @@ use crate::sandbox::Sandbox;
 use crate::subnet::SubnetArgs;
 
 const DRIVER_WORK: &str = "Driver development";
-/// How far a card raises its scheduling priority, where it may.
-const PRIORITY_STEPS: i32 = 10;
 /// The guest RAM in the printed arguments.
 const SUGGESTED_MEMORY_MIB: u32 = 1024;
 
@@ -141,8 +139,6 @@ pub fn run(args: Args) -> Result<()> {
     let (address, guid) = (socket.address(), Guid::of_address(socket.address()));
     args.model.check_guid(guid)?;
     // No other thread may exist yet, and opening the port can start the switch's.
-    // Without the right to, the card only waits longer for a core that a polling guest holds.
-    let _ = rustix::process::nice(-PRIORITY_STEPS);
     if !args.no_sandbox {
         let files = [&socket_file].into_iter().chain(&monitor_file);
         let sandbox = Sandbox {
