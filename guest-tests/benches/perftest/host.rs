@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -73,6 +74,14 @@ impl Card {
     }
 }
 
+/// How long a command takes to succeed.
+fn time(command: Command) -> Result<Duration> {
+    let start = Instant::now();
+    let transcript = Transcript::of(command);
+    ensure!(transcript.status.success(), "{transcript}");
+    Ok(start.elapsed())
+}
+
 /// The cost of two cards whose ports are active. One of them also holds the subnet.
 pub fn idle_cards(guests: &mut Guests) -> Result<Vec<Figure>> {
     let cards = Card::all(guests)?;
@@ -100,9 +109,7 @@ pub fn large_cards(guests: &Guests) -> Result<Vec<Figure>> {
                 .arg("monitor")
                 .arg(&card.monitor)
                 .args(line.split(' '));
-            let start = Instant::now();
-            Transcript::of(command).assert_success();
-            let milliseconds = start.elapsed().as_secs_f64() * 1e3;
+            let milliseconds = time(command)?.as_secs_f64() * 1e3;
             figures.push(Figure::new(
                 format!("monitor {line}"),
                 Unit::Milliseconds,
@@ -124,14 +131,12 @@ pub fn start_up(pairing: Pairing, cold: bool) -> Result<Vec<Figure>> {
         command
             .args(["--nodes", &[pairing.name(); 2].join(",")])
             .args(options);
-        let start = Instant::now();
-        Transcript::of(command).assert_success();
-        Figure::new(name, Unit::Seconds, start.elapsed().as_secs_f64())
+        time(command).map(|taken| Figure::new(name, Unit::Seconds, taken.as_secs_f64()))
     };
     fs::write(folder.path().join("empty.sh"), "true\n")?;
-    let mut figures = vec![lab("start-lab-warm", &[])];
+    let mut figures = vec![lab("start-lab-warm", &[])?];
     if cold {
-        figures.push(lab("start-lab-cold", &["--cache", "cache"]));
+        figures.push(lab("start-lab-cold", &["--cache", "cache"])?);
     }
     if pairing != Pairing::Rxe {
         let mut command = softhca();

@@ -126,9 +126,13 @@ fn main() -> Result<()> {
                 .iter()
                 .filter(|probe| is_last || probe.part == Part::Main);
             run.measure(pairing, due)?;
-            if is_last && options.selects(START_UP) && pairing != Pairing::QibToMthca {
-                let figures = host::start_up(pairing, pairing == Pairing::Mthca)?;
-                run.record(Part::Scale, pairing, figures);
+        }
+    }
+    for &pairing in &options.cards {
+        if options.selects(START_UP) && pairing != Pairing::QibToMthca {
+            match host::start_up(pairing, pairing == Pairing::Mthca) {
+                Ok(figures) => run.record(Part::Scale, pairing, figures),
+                Err(error) => run.failures.push(format!("{START_UP}: {error:#}")),
             }
         }
     }
