@@ -4,8 +4,9 @@ use guest_tests::Lab;
 
 #[test]
 fn passes_soft_roce_and_catches_wrong_bytes() {
-    // Misaligned atomics, malformed requests and both migrations are beyond Soft-RoCE.
+    // Beyond Soft-RoCE are misaligned atomics, malformed requests, the three migrations, and six
+    // cases about what a card's own transport reports.
     Lab::new("rxe,rxe")
         .check("checker.sh")
-        .assert_contains(" 4 inapplicable, 0 failed");
+        .assert_contains(" 11 inapplicable, 0 failed");
 }
