@@ -1,11 +1,11 @@
 //! One run of `softhca lab`.
 
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
-use crate::{Transcript, executable, script, softhca, take_turn};
+use crate::{Claim, Transcript, executable, script, softhca, turn};
 
 /// Puts `checks.sh` and the checking programs in a folder that will be `/share`.
 pub fn furnish(share: &Path) {
@@ -21,6 +21,7 @@ pub struct Lab {
     options: Vec<OsString>,
     timeout_seconds: u32,
     files: Vec<(String, String)>,
+    claim: Claim,
 }
 
 impl Lab {
@@ -30,6 +31,7 @@ impl Lab {
             options: vec!["--nodes".into(), nodes.into()],
             timeout_seconds: 600,
             files: Vec::new(),
+            claim: File::lock,
         }
     }
 
@@ -41,6 +43,12 @@ impl Lab {
     /// Adds any other argument of `softhca lab`.
     pub fn arg(mut self, argument: impl Into<OsString>) -> Self {
         self.options.push(argument.into());
+        self
+    }
+
+    /// Says that the guests mostly wait, so that the lab can run beside others of its kind.
+    pub fn light(mut self) -> Self {
+        self.claim = File::lock_shared;
         self
     }
 
@@ -62,7 +70,7 @@ impl Lab {
 
     /// Waits for a turn, then runs `scripts/<name>` on every node. The caller judges the result.
     pub fn run(&self, name: &str) -> Transcript {
-        let _turn = take_turn();
+        let _turn = turn(self.claim);
         Transcript::of(self.command(name))
     }
 

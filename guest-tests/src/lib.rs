@@ -54,13 +54,20 @@ pub struct Turn {
     _lock: File,
 }
 
+type Claim = fn(&File) -> std::io::Result<()>;
+
 /// Waits until no other test of this build is running guests.
 ///
 /// Emulated guests take a core each, and starved ones time out. [`Lab::run`] takes a turn by
 /// itself; a test that starts guests in any other way holds one meanwhile.
 pub fn take_turn() -> Turn {
+    turn(File::lock)
+}
+
+/// Takes the turn by `claim`, which is [`File::lock`] or [`File::lock_shared`].
+fn turn(claim: Claim) -> Turn {
     let path = executable("softhca-under-test").with_file_name("guest-tests.lock");
     let lock = File::create(path).expect("the build directory is writable");
-    lock.lock().expect("the build directory supports locks");
+    claim(&lock).expect("the build directory supports locks");
     Turn { _lock: lock }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use guest_tests::{Lab, Served, Transcript, softhca, take_turn};
 
 fn lab(nodes: &str) -> Lab {
-    Lab::new(nodes).library("subnet-checks.sh")
+    Lab::new(nodes).light().library("subnet-checks.sh")
 }
 
 fn runs_the_stack(nodes: &str) {
