@@ -90,6 +90,8 @@ slow_host+='|bandwidth to PIO buffers is only|Budget exhausted after napi resche
 
 # ib_qib's own: it copies unaligned data past the declared end of a header, within the allocation.
 driver_fault='field-spanning write .* at drivers/infiniband/hw/qib/qib_verbs.c'
+# ib_core's own: a join can end while it rewrites its GID cache (docs/debugging.md). IPoIB joins again.
+driver_fault+='|ib_address_create failed -ENODATA|multicast join failed for .*, status -61'
 
 # Fails if the kernel has warned since the driver first spoke, of anything but the pattern $1.
 # A backtrace counts as one warning.
