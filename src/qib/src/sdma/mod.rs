@@ -73,6 +73,8 @@ pub struct Sdma {
     blocked_on: Option<Envelope>,
     gathering: Gathering,
     idle_at: Option<Instant>,
+    /// The engine has gone idle, and has yet to say so.
+    owes_idle: bool,
     probe: Probe,
 }
 
@@ -255,6 +257,12 @@ impl Sdma {
         }
         if self.idle_at.take_if(|due| *due <= io.now).is_some() && self.stop(chip).is_none() {
             self.write_head(chip, io);
+            self.owes_idle = true;
+        }
+        // The driver clears the bit and then reads the head from memory. Its write may reach us much
+        // later, and must not clear the news of a later head.
+        let standing = chip.registers[Register::IntStatus] & Interrupt::SDMA_IDLE.bits() != 0;
+        if !standing && std::mem::take(&mut self.owes_idle) && self.stop(chip).is_none() {
             interrupt(chip, Interrupt::SDMA_IDLE);
         }
         self.idle_at

@@ -27,6 +27,19 @@ fn packets_of_any_cut_survive_every_generation() {
 }
 
 #[test]
+fn a_late_clear_does_not_swallow_the_next_idle_interrupt() {
+    let mut driver = Driver::active();
+    for _ in 0..2 {
+        driver.post(&send(&[1; 64]));
+        driver.wait(MOMENT);
+    }
+    for still_set in [1 << 58, 0] {
+        driver.write(INT_CLEAR, 1 << 58);
+        assert_eq!(driver.read(INT_STATUS), still_set);
+    }
+}
+
+#[test]
 fn the_head_is_written_on_request_and_when_idle() {
     let mut driver = Driver::active();
     let bytes = buffer(&send(&[1; 64]));
