@@ -16,10 +16,6 @@ finds_victim() {
     ping -q -c 1 -W 1 "${address[victim]}"
 }
 
-listens() {
-    [[ $(ss --no-header --listening --tcp "sport = $1") ]]
-}
-
 # Each function below that takes a host is a server without one, and the survivor's end with one.
 
 # The survivor reads the victim's memory without end, and so always has a request outstanding.

@@ -26,6 +26,11 @@ eventually() {
     done
 }
 
+# Succeeds if a program listens on the TCP port $1.
+listens() {
+    [[ $(ss --no-header --listening --tcp "sport = $1") ]]
+}
+
 # Succeeds if the card's counter $1 is above zero.
 counted() {
     monitor counters | grep -E "^ *$1 +[1-9]"

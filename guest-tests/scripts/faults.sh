@@ -69,7 +69,7 @@ fails_a_completion() {
     local ends=()
     ibv_rc_pingpong -p 7000 -n 1000000 2>>/tmp/errors &
     ends+=($!)
-    eventually sh -c 'ss -ltn | grep :7000' || return
+    eventually listens 7000 || return
     monitor fault completion-error remote-access --nth 100
     ibv_rc_pingpong -p 7000 -n 1000000 localhost 2>>/tmp/errors &
     ends+=($!)

@@ -91,14 +91,10 @@ start_stream() {
         "${command[@]}" node0 >/tmp/stream 2>&1 &
     else
         "${command[@]}" >/tmp/stream 2>&1 &
-        eventually is_listening
+        eventually listens 18515
         barrier
     fi
     stream=$!
-}
-
-is_listening() {
-    ss --listening --tcp --numeric | grep -q :18515
 }
 
 # Waits for more acknowledgements than the stream has messages in flight.

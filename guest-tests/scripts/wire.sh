@@ -41,7 +41,7 @@ congest() {
     local stream=(ib_write_bw --CPU-freq --gid-index "$GID_INDEX" --qp-timeout 20 --run_infinitely) qpn
     if ((NODE == 0)); then
         "${stream[@]}" &
-        eventually sh -c 'ss -ltn | grep :18515' && barrier && barrier || return
+        eventually listens 18515 && barrier && barrier || return
         python3 /share/cnp.py node1-ib "$(</share/qpn)" $((1 << 30)) &
         barrier && kill $! && barrier
     elif ((NODE == 1)); then
