@@ -199,7 +199,9 @@ if is_sender; then
     check "a packet without a first descriptor" survives_flipping 0 '1 << 12' SDma1stDescErr
     check "a descriptor with a bad offset" survives_flipping 0 '1 << 4' SDmaMissingDwErr
     check "a descriptor outside memory" survives_flipping 1 '1 << 8' SDmaMemReadErr
+    check "recovery from out-of-bound" recovers_from out-of-bound SDmaOutOfBoundErr
     check "recovery from unexp-data" recovers_from unexp-data SDmaUnexpDataErr
+    check "recovery from mem-read" recovers_from mem-read SDmaMemReadErr
     check "recovery from vl15" recovers_from vl15
     check "recovery from halt" recovers_from halt
     check "a hardware error is logged" hardware_error_is_logged pcie-poisoned "PciePoisonedTLP hardware error"
@@ -236,4 +238,4 @@ is_sender || check "the driver resets the chip" resets_the_chip
 barrier
 check_bytes pair --only uc/segments
 check "every register that the driver uses is in the map" the_map_is_whole
-conclude 'SDMA descriptor|DMA'
+conclude 'SDMA descriptor|\bDMA'

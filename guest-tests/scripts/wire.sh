@@ -72,5 +72,6 @@ check "marked writes" pair ib_write_bw --CPU-freq --gid-index "$GID_INDEX" --tcl
 ((NODE != 1)) || check "a mark draws a CNP" counted cnps_sent
 ((NODE != 0)) || check "scapy sends a CNP" python3 /share/cnp.py node2-ib 1 1
 check "CNPs slow mthca's writes, which then recover" congest
+((NODE != 1)) || check "mthca counts them" counted cnps_received
 ((NODE != 2)) || check "qib's guest is spared a CNP" eventually counted rx_dropped_congestion_notice
 conclude
