@@ -52,7 +52,9 @@ congest() {
     else
         barrier && barrier && barrier && barrier
     fi || return
-    pkill ib_write_bw || ((NODE == 2))
+    # The server goes first, since it would end by itself with its client.
+    ((NODE != 0)) || pkill ib_write_bw || return
+    barrier && { ((NODE != 1)) || pkill ib_write_bw; }
 }
 
 ((NODE != 0)) || check "tcpdump listens" start_capture
