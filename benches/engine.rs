@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use softhca_card::{Card, Io};
-use softhca_wire::icrc::Flow;
+use softhca_wire::icrc::{Calculator, Flow};
 use softhca_wire::{Envelope, Link, Packet};
 
 use driver::*;
@@ -119,10 +119,11 @@ fn icrc(criterion: &mut Criterion) {
     };
     let mut group = criterion.benchmark_group("icrc");
     for payload in [64, 2048, 4096] {
-        let body = vec![0x5a; 12 + payload];
+        let mut body = vec![0x5a; 12 + payload];
         group.throughput(Throughput::Bytes(payload as u64));
         group.bench_function(BenchmarkId::from_parameter(payload), |bencher| {
-            bencher.iter(|| flow.icrc(0, black_box(&body)));
+            let mut calculator = Calculator::default();
+            bencher.iter(|| calculator.icrc(&flow, 0, black_box(&mut body)));
         });
     }
 }

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::net::SocketAddr;
 
 use softhca_card::Card;
-use softhca_wire::icrc::{Flow, UDP_PORT};
+use softhca_wire::icrc::{Calculator, Flow, UDP_PORT};
 use softhca_wire::{Described, Envelope, Gid, GlobalRoute, Lid, MAX_BODY, Packet};
 use zerocopy::transmute;
 
@@ -68,7 +68,7 @@ fn read_datagram(input: &mut Input<'_>) {
         source: end,
         destination: end,
     };
-    flow.verify(0, &bytes, input.array());
+    Calculator::default().verify(&flow, 0, &mut bytes.to_vec(), input.array());
     Described::from_bytes(&bytes).to_string();
 }
 

@@ -1,7 +1,7 @@
 //! A card's cable: chooses each packet's path, and admits what arrives.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
@@ -42,6 +42,12 @@ enum Path {
     Switch,
 }
 
+struct Arrival {
+    source: SocketAddr,
+    from: Peer,
+    own: Peer,
+}
+
 /// One port's connection to its subnet.
 pub struct Port {
     udp: Udp,
@@ -51,6 +57,8 @@ pub struct Port {
     route: Option<(Envelope, Path)>,
     /// The switch ports that the route bypasses, if it is direct.
     passage: Option<Passage>,
+    /// The ends of the latest datagram in this step, since those come in runs too.
+    arrival: Option<Arrival>,
     reserved: usize,
     /// The reserved packet, if it goes to the switch or to a foreign peer.
     staging: Box<[u8; MAX_BODY]>,
@@ -66,6 +74,7 @@ impl Port {
             loopback: Loopback::default(),
             route: None,
             passage: None,
+            arrival: None,
             reserved: 0,
             staging: Box::new([0; MAX_BODY]),
             counters: Counters::default(),
@@ -95,31 +104,42 @@ impl Port {
         if let UplinkEvent::Packet(_) = event {
             self.counters.switch_packets_received += 1;
         } else {
-            self.route = None;
+            (self.route, self.arrival) = (None, None);
             self.udp
                 .retain_peers(|peer| self.uplink.directory().peer_at(peer).is_some());
         }
         Some(event)
     }
 
-    /// The port that a datagram comes from. Anyone can bind a loopback address, but only a card's
+    /// The ports at a datagram's ends. Anyone can bind a loopback address, but only a card's
     /// process holds its UDP port. A named peer uses any port, and is trusted by its address.
-    fn sender<'a>(uplink: &'a Uplink, datagram: &Datagram<'_>) -> Option<&'a Peer> {
-        let peer = uplink.directory().peer_at(datagram.source.ip())?;
-        match peer.port.flags.foreign() {
-            true => uplink.foreign_peer(peer.address),
-            false => (datagram.source.port() == UDP_PORT).then_some(peer),
-        }
+    fn find_ends(&self, source: SocketAddr) -> Option<Arrival> {
+        let directory = self.uplink.directory();
+        let peer = directory.peer_at(source.ip())?;
+        let from = match peer.port.flags.foreign() {
+            true => self.uplink.foreign_peer(peer.address),
+            false => (source.port() == UDP_PORT).then_some(peer),
+        };
+        Some(Arrival {
+            source,
+            from: from?.clone(),
+            own: directory.own()?.clone(),
+        })
     }
 
-    pub fn knows_sender(&self, datagram: &Datagram<'_>) -> bool {
-        Self::sender(&self.uplink, datagram).is_some()
+    #[inline]
+    pub fn knows_sender(&mut self, datagram: &Datagram<'_>) -> bool {
+        if (self.arrival.as_ref()).is_none_or(|known| known.source != datagram.source) {
+            self.arrival = self.find_ends(datagram.source);
+        }
+        self.arrival.is_some()
     }
 
     /// Turns a datagram into a packet for the card, if it is one.
+    #[inline]
     pub fn admit<'a>(&mut self, datagram: Datagram<'a>) -> Option<Packet<'a>> {
-        let from = Self::sender(&self.uplink, &datagram);
-        let Some((from, own)) = from.zip(self.uplink.directory().own()) else {
+        self.knows_sender(&datagram);
+        let Some(Arrival { from, own, .. }) = &self.arrival else {
             self.counters.dropped_unknown_sender += 1;
             return None;
         };
@@ -158,6 +178,7 @@ impl Port {
     /// Ends a step by sending what is queued, and returns when the next step is due.
     /// Peers get more credit only if `accepting`.
     pub fn flush(&mut self, now: Instant, accepting: bool) -> Option<Instant> {
+        self.arrival = None;
         if accepting {
             self.udp
                 .grant_credit(self.uplink.directory().len().saturating_sub(1));
@@ -320,7 +341,7 @@ impl Link for Port {
     }
 
     fn set_enabled(&mut self, enabled: bool) {
-        self.route = None;
+        (self.route, self.arrival) = (None, None);
         self.uplink.set_enabled(enabled);
     }
 }

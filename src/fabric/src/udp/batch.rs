@@ -5,12 +5,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use softhca_wire::icrc::{self, Flow};
+use softhca_wire::icrc::{self, Calculator, Flow};
 
 /// The most that one UDP send over IPv4 can carry.
 const RUN_CAPACITY: usize = 65_507;
 /// A batch takes no new run once it has this many bytes, so that it stays in the processor's cache.
-const FULL: usize = 192 << 10;
+const FULL: usize = 320 << 10;
 pub const MAX_RUNS: usize = 32;
 
 /// Datagrams to one peer, all of one size except that the last may be shorter.
@@ -47,6 +47,7 @@ pub struct Batch {
     buffer: Box<[u8]>,
     closed: Vec<Run>,
     open: Run,
+    crcs: Calculator,
 }
 
 impl Default for Batch {
@@ -60,6 +61,7 @@ impl Default for Batch {
             buffer: vec![0; FULL + RUN_CAPACITY].into(),
             closed: Vec::with_capacity(MAX_RUNS),
             open: Run::new(flow, 0),
+            crcs: Calculator::default(),
         }
     }
 }
@@ -106,7 +108,7 @@ impl Batch {
     pub fn seal(&mut self, length: usize) {
         let run = &mut self.open;
         let (body, rest) = self.buffer[run.end()..].split_at_mut(length);
-        rest[..icrc::SIZE].copy_from_slice(&run.flow.icrc(run.count, body));
+        rest[..icrc::SIZE].copy_from_slice(&self.crcs.icrc(&run.flow, run.count, body));
         if run.count == 0 {
             run.segment = length + icrc::SIZE;
         }

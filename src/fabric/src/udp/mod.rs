@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
-use softhca_wire::icrc::{self, Flow};
+use softhca_wire::icrc::{self, Calculator, Flow};
 use softhca_wire::{Bth, counters};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -40,6 +40,7 @@ counters! {
 pub struct Udp {
     socket: Socket,
     batch: Batch,
+    checker: Calculator,
     reserved: usize,
     accounts: BTreeMap<IpAddr, Account>,
     /// Peers whose windows refused data and have not opened since.
@@ -58,6 +59,7 @@ impl Udp {
         Self {
             socket,
             batch: Batch::default(),
+            checker: Calculator::default(),
             reserved: 0,
             accounts: BTreeMap::new(),
             awaited: Vec::new(),
@@ -187,7 +189,7 @@ impl Udp {
             source,
             destination: endpoint(self.socket.address()),
         };
-        if flow.verify(index, body, *crc).is_none() {
+        if self.checker.verify(&flow, index, body, *crc).is_none() {
             self.counters.dropped_bad_icrc += 1;
             return None;
         }
