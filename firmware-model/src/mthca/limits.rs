@@ -68,6 +68,8 @@ pub const LOG_MAX_READ_DEPTH: u8 = 7;
 pub const MAX_ANNOUNCED: usize = 1 << 22;
 /// The send WQEs that the card works on at once, beyond one for each queue pair.
 pub const MAX_FETCHED: usize = 1 << 16;
+/// The reads and atomics whose answers the card keeps, in all queue pairs together.
+pub const MAX_ANSWERS: usize = 1 << 21;
 pub const MAX_ICM: u64 = 4 << 30;
 /// The bytes of a CQE or an EQE.
 pub const ENTRY_SIZE: u32 = 32;

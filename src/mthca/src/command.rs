@@ -2,6 +2,7 @@
 
 use softhca_card::{Category, Fault, Io, Note, Occasion};
 use softhca_firmware::mthca::{Bus, Command, Event, Opcode};
+use softhca_roce::QueuePair;
 use softhca_wire::{big_endian_bits, layout};
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromZeros, IntoBytes};
@@ -196,6 +197,9 @@ impl Mthca {
                 .map(|qp| qp.transport.state())
         };
         let before = state(self);
+        if let Some(qpn) = command.qpn() {
+            self.with_transport(io, qpn, QueuePair::release_ack);
+        }
         let mut bus = Bus {
             now: io.now,
             memory: io.memory,

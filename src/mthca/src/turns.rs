@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use softhca_card::{Category, Io, Journal};
-use softhca_firmware::mthca::limits::MAX_FETCHED;
+use softhca_firmware::mthca::limits::{MAX_ANSWERS, MAX_FETCHED};
 use softhca_firmware::mthca::{Firmware, Hca, Queue};
 use softhca_roce::{Context, Event, QueuePair, Queues, State};
 use softhca_wire::Qpn;
@@ -86,6 +86,7 @@ impl Mthca {
             port: &mut CardPort::new(io.link, agent, &mut self.multicast, &mut self.tally),
             counters: &mut self.transport_counters,
             crowded: qps.load.fetched >= MAX_FETCHED,
+            has_room_for_answers: qps.load.answers < MAX_ANSWERS,
         };
         let result = call(&mut qp.transport, &mut context);
         if let Some(stop) = rings

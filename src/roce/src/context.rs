@@ -53,6 +53,8 @@ pub struct Context<'a> {
     pub counters: &'a mut Counters,
     /// The card holds as many fetched requests as it will, so each queue pair may keep only one.
     pub crowded: bool,
+    /// The card can keep the answer to another read or atomic.
+    pub has_room_for_answers: bool,
 }
 
 impl Context<'_> {

@@ -17,6 +17,8 @@ softhca_wire::counters! {
         fatal_naks_sent,
         fatal_naks_received,
         duplicate_requests,
+        /// Acknowledgements that waited to leave with a reply.
+        acks_held,
         cnps_sent,
         cnps_received,
         dropped_qp_state,

@@ -7,6 +7,7 @@
 mod attributes;
 mod congestion;
 mod context;
+mod conversation;
 mod counters;
 mod queue_pair;
 mod report;

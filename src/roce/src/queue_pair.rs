@@ -1,8 +1,11 @@
 //! A queue pair: its state machine, and the checks that every arriving packet passes.
 
+use std::time::Instant;
+
 use softhca_wire::{Bth, Envelope, Headers, Lid, Opcode, Operation, Psn, Qpn, Service};
 
 use crate::congestion::Pacer;
+use crate::conversation::Conversation;
 use crate::requester::Requester;
 use crate::responder::Responder;
 use crate::{
@@ -22,6 +25,7 @@ pub(crate) struct Connection {
     pub state: State,
     pub attributes: Attributes,
     pub pacer: Pacer,
+    pub conversation: Conversation,
 }
 
 impl Connection {
@@ -91,6 +95,8 @@ pub struct QueuePair {
     connection: Connection,
     requester: Requester,
     responder: Responder,
+    /// The latest turn kept an acknowledgement back, and no request has arrived since.
+    holds_ack: bool,
     last_receive_reported: bool,
 }
 
@@ -104,9 +110,11 @@ impl QueuePair {
                 state: State::Init,
                 attributes,
                 pacer: Pacer::default(),
+                conversation: Conversation::default(),
             },
             requester: Requester::default(),
             responder: Responder::default(),
+            holds_ack: false,
             last_receive_reported: false,
         }
     }
@@ -144,6 +152,11 @@ impl QueuePair {
     /// The requests that are fetched and not complete, each with its first PSN.
     pub fn requests(&self) -> impl ExactSizeIterator<Item = (&SendRequest, Psn)> {
         self.requester.requests()
+    }
+
+    /// The reads and atomics whose answers it keeps.
+    pub fn answers_kept(&self) -> usize {
+        self.responder.answers_kept()
     }
 
     /// Sets the first PSN to send, before any request has run.
@@ -192,9 +205,11 @@ impl QueuePair {
                 self.requester
                     .receive(&mut self.connection, cx, operation, &packet)
             }
-            operation => self
-                .responder
-                .receive(&mut self.connection, cx, operation, &packet),
+            operation => {
+                self.holds_ack = false;
+                self.responder
+                    .receive(&mut self.connection, cx, operation, &packet)
+            }
         }
     }
 
@@ -266,19 +281,48 @@ impl QueuePair {
             u64::from(cx.send(&envelope, &headers, CNP_PAYLOAD, zeros).is_ok());
     }
 
+    /// The time until which the owed acknowledgement waits for a reply to leave with, if it does.
+    /// A queue pair that waits for an acknowledgement itself must not keep its peer waiting too.
+    fn ack_waits_until(&self, now: Instant) -> Option<Instant> {
+        let Connection {
+            conversation,
+            state,
+            ..
+        } = &self.connection;
+        conversation.expects_reply(now).filter(|_| {
+            *state == State::ReadyToSend
+                && self.requests().len() == 0
+                && self.responder.owes_only_ack()
+        })
+    }
+
+    /// Sends the acknowledgement that is waiting for a reply, if any. A card calls this before it
+    /// resets the queue pair, since software has seen the message that it is for.
+    pub fn release_ack(&mut self, cx: &mut Context<'_>) {
+        if std::mem::take(&mut self.holds_ack) {
+            self.responder
+                .answer(&mut self.connection, cx, &mut Wait::default());
+        }
+    }
+
     /// Takes one bounded turn: answers the peer, sends requests, and handles timers and flushing.
     pub fn run(&mut self, cx: &mut Context<'_>) -> Wait {
         let mut wait = Wait::default();
+        let ack_due = self.ack_waits_until(cx.now);
+        if ack_due.is_some() {
+            cx.counters.acks_held += u64::from(!std::mem::replace(&mut self.holds_ack, true));
+        } else if self.state() != State::Error {
+            self.responder.answer(&mut self.connection, cx, &mut wait);
+        }
+        if matches!(self.state(), State::ReadyToSend | State::Draining { .. }) {
+            self.requester.run(&mut self.connection, cx, &mut wait);
+        }
+        // After the reply, so that the two share a UDP send.
+        match ack_due.and_then(|_| self.ack_waits_until(cx.now)) {
+            Some(due) => wait.until(due),
+            None => self.release_ack(cx),
+        }
         let connection = &mut self.connection;
-        if connection.state != State::Error {
-            self.responder.answer(connection, cx, &mut wait);
-        }
-        if matches!(
-            connection.state,
-            State::ReadyToSend | State::Draining { .. }
-        ) {
-            self.requester.run(connection, cx, &mut wait);
-        }
         if matches!(connection.state, State::SendError | State::Error) {
             wait.another_turn |= self.requester.flush(cx);
         }

@@ -38,6 +38,7 @@ impl QueuePair {
         Load {
             announced: self.send.announced as usize,
             fetched: self.transport.requests().len(),
+            answers: self.transport.answers_kept(),
         }
     }
 
@@ -62,11 +63,12 @@ pub struct QueuePairs {
     pub load: Load,
 }
 
-/// The send WQEs that cost the card memory.
+/// The send WQEs, and the answers to reads and atomics, that cost the card memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Load {
     pub announced: usize,
     pub fetched: usize,
+    pub answers: usize,
 }
 
 impl Load {
@@ -75,6 +77,7 @@ impl Load {
     pub fn update(&mut self, before: Self, after: Self) {
         self.announced = self.announced + after.announced - before.announced;
         self.fetched = self.fetched + after.fetched - before.fetched;
+        self.answers = self.answers + after.answers - before.answers;
     }
 }
 

@@ -131,6 +131,7 @@ impl Requester {
             self.fresh = self.fresh.max(self.next);
         }
         connection.pacer.sent(cx.now, count);
+        connection.conversation.spoke(cx.now);
         let finished = self.next == work.end;
         if finished {
             self.fetches += u8::from(fetches);

@@ -114,6 +114,14 @@ impl Answers {
         self.failure.is_some()
     }
 
+    pub fn is_only_ack(&self) -> bool {
+        self.replies.is_empty() && matches!(self.owed, Some((_, Syndrome::Ack { .. })))
+    }
+
+    pub fn kept(&self) -> usize {
+        self.replies.len() + self.atomics.len()
+    }
+
     pub fn has_slot(&self, connection: &Connection) -> bool {
         self.slots_used < connection.attributes.responder_depth
     }
@@ -163,7 +171,13 @@ impl Answers {
     }
 
     /// Answers a request that was executed before: a read is read again, and nothing else runs twice.
-    pub fn repeat(&mut self, connection: &Connection, headers: &Headers, expected: Psn) {
+    pub fn repeat(
+        &mut self,
+        connection: &Connection,
+        cx: &Context<'_>,
+        headers: &Headers,
+        expected: Psn,
+    ) {
         let psn = headers.bth.psn();
         let data = match (headers.bth.opcode().operation(), &headers.reth) {
             (Some(Operation::RdmaReadRequest), Some(reth)) => {
@@ -191,7 +205,9 @@ impl Answers {
             self.slots_used -= u8::from(!reply.repeated);
         }
         // More duplicates than the requester has slots for are not all waited for.
-        if self.replies.len() < 2 * usize::from(connection.attributes.responder_depth) {
+        if cx.has_room_for_answers
+            && self.replies.len() < 2 * usize::from(connection.attributes.responder_depth)
+        {
             self.replies.push_back(Reply {
                 psn,
                 data,
@@ -205,6 +221,7 @@ impl Answers {
         if self.replies.is_empty() && self.owed.is_none() {
             return;
         }
+        release_spare(&mut self.replies);
         let envelope = connection.envelope(cx);
         let mut budget = TURN;
         while let Some(reply) = self.replies.front_mut() {

@@ -74,6 +74,7 @@ impl Responder {
         } else {
             Refusal::Violation
                 .unless(packet.payload.is_empty() && self.answers.has_slot(connection))?;
+            Refusal::Exhausted.unless(cx.has_room_for_answers)?;
             if let Some(reth) = &headers.reth {
                 check_target(connection, cx, reth, Access::REMOTE_READ)?;
                 packets = connection.attributes.mtu.packets(reth.length.get());

@@ -21,6 +21,8 @@ enum Refusal {
     Violation,
     /// The remote key does not cover the request.
     Access,
+    /// The card has no room for the answer.
+    Exhausted,
     /// The receive that the message goes to is at fault.
     Receive(Status),
 }
@@ -78,7 +80,7 @@ impl Responder {
         } else if psn.precedes(self.expected) {
             cx.counters.duplicate_requests += 1;
             self.answers
-                .repeat(connection, packet.headers, self.expected);
+                .repeat(connection, cx, packet.headers, self.expected);
         } else if psn != self.expected {
             cx.counters.dropped_out_of_sequence += 1;
             if !std::mem::replace(&mut self.awaiting_retry, true) {
@@ -92,7 +94,14 @@ impl Responder {
                 .and_then(|operation| self.execute(connection, cx, operation, packet));
             self.awaiting_retry = outcome.is_err();
             match outcome {
-                Ok(()) => self.answers.executed(packet.headers),
+                Ok(()) => {
+                    self.answers.executed(packet.headers);
+                    if self.message.is_none()
+                        && operation.is_some_and(|done| done.is_send() || done.is_write())
+                    {
+                        connection.conversation.heard(cx.now);
+                    }
+                }
                 Err(refusal) => self.refuse(connection, cx, refusal),
             }
         }
@@ -124,6 +133,7 @@ impl Responder {
                 Status::LocalAccess,
                 Event::AccessViolation,
             ),
+            Refusal::Exhausted => (Nak::RemoteOperation, Status::Flushed, Event::Fatal),
             Refusal::Receive(status @ Status::LocalLength) => {
                 (Nak::InvalidRequest, status, Event::InvalidRequest)
             }
@@ -154,7 +164,7 @@ impl Responder {
         self.message = None;
         match refusal {
             Refusal::NoReceive => cx.counters.dropped_no_receive += 1,
-            Refusal::Invalid | Refusal::Violation | Refusal::Access => {
+            Refusal::Invalid | Refusal::Violation | Refusal::Access | Refusal::Exhausted => {
                 cx.counters.dropped_invalid_request += 1
             }
             Refusal::Receive(status) => {
@@ -178,6 +188,15 @@ impl Responder {
             .take()
             .map(|receive| cx.queues.complete_receive(receive.id, Err(status)))
             .is_some()
+    }
+
+    /// Whether all that the peer is owed is the acknowledgement of whole messages.
+    pub fn owes_only_ack(&self) -> bool {
+        self.message.is_none() && self.answers.is_only_ack()
+    }
+
+    pub fn answers_kept(&self) -> usize {
+        self.answers.kept()
     }
 
     pub fn answer(

@@ -153,6 +153,7 @@ pub struct Node {
     /// What the latest turn left the queue pair waiting for.
     pub wait: Wait,
     pub crowded: bool,
+    pub has_room_for_answers: bool,
     sends_posted: u32,
     receives_posted: u32,
 }
@@ -171,6 +172,7 @@ impl Node {
             counters: Counters::default(),
             wait: Wait::default(),
             crowded: false,
+            has_room_for_answers: true,
             sends_posted: 0,
             receives_posted: 0,
         }
@@ -197,12 +199,17 @@ impl Node {
                 port,
                 counters,
                 crowded: self.crowded,
+                has_room_for_answers: self.has_room_for_answers,
             },
         )
     }
 
     pub fn run(&mut self, now: Instant) {
         self.wait = self.call(now, QueuePair::run);
+    }
+
+    pub fn release_ack(&mut self, now: Instant) {
+        self.call(now, QueuePair::release_ack);
     }
 
     pub fn receive(&mut self, now: Instant, packet: &OwnedPacket) {

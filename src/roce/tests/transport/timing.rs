@@ -235,3 +235,75 @@ fn a_crowded_card_sends_one_request_at_a_time() {
         (3, vec![Ok(0); 3])
     );
 }
+
+/// `b` has replied at once to many writes, and has just been sent another.
+fn conversing_pair() -> Pair {
+    let mut pair = Pair::new(Service::Rc);
+    for _ in 0..40 {
+        pair.b.post(WRITE, &[]);
+        pair.flow();
+        pair.a.post(WRITE, &[]);
+        pair.flow();
+    }
+    assert_eq!((pair.a.sent().len(), pair.b.sent().len()), (39, 40));
+    pair.log.clear();
+    pair
+}
+
+#[test]
+fn in_a_conversation_an_acknowledgement_follows_the_reply() {
+    let mut pair = conversing_pair();
+    pair.b.post(WRITE, &[]);
+    pair.flow();
+    let sent = pair
+        .log
+        .iter()
+        .map(|sent| sent.headers.bth.opcode().operation());
+    let expected = [Operation::RdmaWriteOnly, Operation::Acknowledge];
+    assert_eq!(Vec::from_iter(sent.flatten()), expected);
+    assert_eq!(pair.a.sent().len(), 40);
+}
+
+#[test]
+fn an_acknowledgement_waits_in_vain_only_once() {
+    let mut pair = conversing_pair();
+    let start = pair.now;
+    pair.advance();
+    pair.flow();
+    assert_eq!(pair.now - start, Duration::from_micros(400));
+    assert_eq!(pair.a.sent().len(), 40);
+    pair.a.post(WRITE, &[]);
+    pair.flow();
+    assert_eq!(pair.a.sent().len(), 41);
+}
+
+#[test]
+fn whatever_ends_a_conversation_releases_its_acknowledgement() {
+    let ends: [fn(&mut Pair); 5] = [
+        |pair| pair.b.release_ack(pair.now),
+        |pair| pair.b.qp.set_state(State::Error),
+        |pair| pair.b.qp.set_state(State::Draining { notify: false }),
+        |pair| _ = pair.b.post(Verb::Invalid(Status::LocalOperation), &[]),
+        |pair| _ = pair.a.post(WRITE, &[]),
+    ];
+    for (index, end) in ends.into_iter().enumerate() {
+        let mut pair = conversing_pair();
+        end(&mut pair);
+        pair.flow();
+        assert_eq!(pair.a.sent().get(39), Some(&Ok(0)), "end {index}");
+    }
+}
+
+#[test]
+fn a_card_without_room_for_an_answer_refuses_the_read() {
+    let mut pair = Pair::new(Service::Rc);
+    pair.b.has_room_for_answers = false;
+    pair.a.post(WRITE, &[segment(0, 8)]);
+    pair.a.post(READ, &[segment(0, 8)]);
+    pair.flow();
+    assert_eq!(pair.a.sent(), [Ok(8), Err(Status::RemoteOperation)]);
+    assert_eq!(
+        (pair.b.qp.state(), pair.b.qp.answers_kept()),
+        (State::Error, 0)
+    );
+}
