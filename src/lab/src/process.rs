@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{
-    Pid, Signal, getpid, getppid, kill_process, set_parent_process_death_signal,
+    Pid, Signal, getpid, getppid, kill_process, nice, set_parent_process_death_signal,
 };
 
 /// How long a process has to tidy up before it is killed.
@@ -22,12 +22,16 @@ pub struct Child(pub(crate) process::Child);
 impl Child {
     /// Starts `command`.
     pub fn spawn(command: &mut Command) -> Result<Self> {
-        Self::spawn_with(command, Vec::new())
+        Self::spawn_with(command, Vec::new(), 0)
     }
 
-    /// Starts `command`, and hands it `descriptors` under their present numbers.
-    pub(crate) fn spawn_with(command: &mut Command, descriptors: Vec<OwnedFd>) -> Result<Self> {
-        let child = tether(command, descriptors).spawn();
+    /// Starts `command` that much nicer than we are, and hands it `descriptors` under their present numbers.
+    pub(crate) fn spawn_with(
+        command: &mut Command,
+        descriptors: Vec<OwnedFd>,
+        niceness: i32,
+    ) -> Result<Self> {
+        let child = tether(command, descriptors, niceness).spawn();
         Ok(Self(child.with_context(|| cannot_start(command))?))
     }
 
@@ -62,7 +66,7 @@ impl Drop for Child {
 
 /// Runs `command` to its end and gives its output. A failure carries what it wrote to stderr.
 pub(crate) fn output(command: &mut Command) -> Result<Vec<u8>> {
-    let output = tether(command, Vec::new()).stdin(Stdio::null()).output();
+    let output = tether(command, Vec::new(), 0).stdin(Stdio::null()).output();
     let output = output.with_context(|| cannot_start(command))?;
     ensure!(
         output.status.success(),
@@ -86,13 +90,14 @@ fn cannot_start(command: &Command) -> String {
 /// Has the kernel kill the child when we die. The child gets a process group of its own, so that
 /// Ctrl-C reaches the lab alone, which then stops its children in order.
 #[allow(unsafe_code)]
-fn tether(command: &mut Command, descriptors: Vec<OwnedFd>) -> &mut Command {
+fn tether(command: &mut Command, descriptors: Vec<OwnedFd>, niceness: i32) -> &mut Command {
     let parent = getpid();
     let in_child = move || -> io::Result<()> {
         set_parent_process_death_signal(Some(Signal::KILL))?;
         if getppid() != Some(parent) {
             return Err(Errno::SRCH.into());
         }
+        nice(niceness)?;
         for descriptor in &descriptors {
             fcntl_setfd(descriptor, FdFlags::empty())?;
         }

@@ -9,12 +9,16 @@ use anyhow::Result;
 use super::output::quoted;
 use super::{NodeId, Site, settings};
 use crate::boot::{self, Writes};
-use crate::{Child, attach};
+use crate::{Child, Lab, attach};
+
+/// Less leaves a card waiting for the host's next tick. More starves guests on a host with other work.
+const GIVING_WAY: i32 = 10;
 
 /// A command line in the making, with the descriptors that it names.
 pub(super) struct Qemu {
     pub(super) command: Command,
     descriptors: Vec<OwnedFd>,
+    niceness: i32,
 }
 
 impl Qemu {
@@ -53,6 +57,7 @@ impl Qemu {
         Ok(Self {
             command,
             descriptors: cable.into_iter().collect(),
+            niceness: niceness(lab),
         })
     }
 
@@ -74,7 +79,24 @@ impl Qemu {
 
     pub(super) fn start(mut self) -> Result<Child> {
         self.command.stdin(Stdio::null()).stdout(Stdio::null());
-        Child::spawn_with(self.command.stderr(Stdio::piped()), self.descriptors)
+        Child::spawn_with(
+            self.command.stderr(Stdio::piped()),
+            self.descriptors,
+            self.niceness,
+        )
+    }
+}
+
+/// A guest that polls for a completion keeps a core from the card that is to write it. So where guests
+/// and cards cannot each have a core, the guests give way.
+fn niceness(lab: &Lab) -> i32 {
+    let cards = lab.nodes.iter().filter(|kind| kind.is_card()).count();
+    let wanted = lab.nodes.len() * usize::from(lab.cpus) + cards;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    if cards > 0 && wanted > cores {
+        GIVING_WAY
+    } else {
+        0
     }
 }
 
