@@ -51,6 +51,7 @@ fn every_thread_is_confined_and_a_signal_still_ends_a_capture_and_removes_the_so
         "capture",
         "monitor",
         "network",
+        "setup",
         "signals",
         "switch",
         "trace",

@@ -7,7 +7,7 @@ mod bench;
 mod faults;
 mod journal;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use bench::Bench;
 use clap::{ArgMatches, Command};
@@ -43,10 +43,8 @@ pub enum Pace {
     /// The guest may be waiting for it.
     #[default]
     Awaited,
-    /// It is the newest of a stream of doorbells, and the next ones can wait some microseconds.
-    Stream,
-    /// The guest has already posted more, so another doorbell is on its way.
-    Overtaken,
+    /// It is the newest of a stream of doorbells, and the next ones can wait up to this long.
+    Stream(Duration),
 }
 
 /// An InfiniBand card with one port.

@@ -9,7 +9,7 @@ use softhca_roce::State;
 use softhca_wire::Qpn;
 
 use crate::command::CommandRegister;
-use crate::streak::Evidence;
+use crate::streak::{Evidence, STREAM_PATIENCE};
 use crate::{Mthca, cq};
 
 const SEND: u64 = 0x10;
@@ -165,8 +165,10 @@ impl Mthca {
         hca.scheduler.wake(qpn, &mut qp.ticket);
         let polled = |cq: &CompletionQueue| cq.occupancy(memory, &self.firmware.icm) == 0;
         let stream = self.streak.ring(&Evidence {
-            busy: qp.send.announced > 0 || qp.transport.requests().next().is_some(),
-            collected: qp.send.last_signalled && hca.cqs.get(qp.send_cq).is_some_and(polled),
+            unfinished: qp.send.announced as usize + qp.transport.requests().len(),
+            collected: qp.send.announced == 0
+                && qp.send.last_signalled
+                && hca.cqs.get(qp.send_cq).is_some_and(polled),
             arrivals: self.transport_counters.messages_received,
         });
         let count = if doorbell.count() == 0 {
@@ -174,11 +176,8 @@ impl Mthca {
         } else {
             doorbell.count().into()
         };
-        let end = doorbell.counter().wrapping_add(count);
-        if qp.send.has_posted(memory, &self.firmware.icm, end) {
-            self.pace = Pace::Overtaken;
-        } else if stream && qp.send.last_small {
-            self.pace = Pace::Stream;
+        if stream {
+            self.pace = Pace::Stream(STREAM_PATIENCE);
         }
         let overrun = qp.send.announced + u32::from(count) > qp.send.ring.entries();
         if overrun || hca.qps.load.announced + usize::from(count) > MAX_ANNOUNCED {

@@ -16,11 +16,6 @@ use crate::faults;
 use crate::port::path_mask;
 use crate::wqe::{self, SendDecoder};
 
-/// Longer sends gain nothing from being put off: the wait stalls the guest more than batching saves.
-const SMALL_SEND: u64 = 4096;
-/// Only a few reads may be outstanding, so a wait stalls them sooner.
-const SMALL_READ: u64 = 512;
-
 pub struct Rings<'a> {
     pub qpn: Qpn,
     pub service: Service,
@@ -102,10 +97,6 @@ impl Queues for Rings<'_> {
         self.send.announced -= 1;
         softhca_roce::release_spare(&mut self.send.batches);
         self.send.last_signalled = request.signalled;
-        self.send.last_small = match request.verb {
-            Verb::Read { .. } => request.length() <= SMALL_READ,
-            _ => request.length() <= SMALL_SEND,
-        };
         self.journal.trace(Category::Wqes, None, || {
             format!("QP {} send wqe:{:#x} {request}", self.qpn, request.id.0)
         });

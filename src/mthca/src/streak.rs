@@ -1,7 +1,13 @@
 //! Telling a stream of sends from a conversation, in which each send is waited for.
 
+use std::time::Duration;
+
+/// How long a stream's doorbells can wait. In much longer, software would fill its send queue.
+pub const STREAM_PATIENCE: Duration = Duration::from_micros(50);
 /// The doorbells in a row that make a stream.
-const STREAM: u32 = 8;
+const STREAM: u32 = 32;
+/// The unfinished sends that keep the card busy, whatever software waits for.
+const BACKLOG: usize = 16;
 
 #[derive(Default)]
 pub struct Streak {
@@ -12,8 +18,8 @@ pub struct Streak {
 
 /// What a queue pair looked like when its doorbell rang.
 pub struct Evidence {
-    /// Earlier sends are unfinished.
-    pub busy: bool,
+    /// The earlier sends that are not complete.
+    pub unfinished: usize,
     /// The previous send raised a completion, and software has read it.
     pub collected: bool,
     pub arrivals: u64,
@@ -24,7 +30,7 @@ impl Streak {
     pub fn ring(&mut self, evidence: &Evidence) -> bool {
         let answered =
             std::mem::replace(&mut self.arrivals, evidence.arrivals) != evidence.arrivals;
-        let waited = !evidence.busy && (evidence.collected || answered);
+        let waited = evidence.unfinished < BACKLOG && (evidence.collected || answered);
         self.doorbells = if waited {
             self.doorbells / 2
         } else {
@@ -46,18 +52,18 @@ mod tests {
     #[test]
     fn only_sends_that_nobody_waits_for_are_a_stream() {
         assert!(streams(|_| Evidence {
-            busy: false,
+            unfinished: 0,
             collected: false,
             arrivals: 0
         }));
         assert!(streams(|arrivals| Evidence {
-            busy: true,
+            unfinished: BACKLOG,
             collected: true,
             arrivals
         }));
         assert!(
             !streams(|_| Evidence {
-                busy: false,
+                unfinished: 0,
                 collected: true,
                 arrivals: 0
             }),
@@ -65,7 +71,7 @@ mod tests {
         );
         assert!(
             !streams(|arrivals| Evidence {
-                busy: false,
+                unfinished: 0,
                 collected: false,
                 arrivals
             }),
@@ -73,11 +79,11 @@ mod tests {
         );
         assert!(
             !streams(|round| Evidence {
-                busy: round % 3 > 0,
-                collected: true,
+                unfinished: round as usize % 8,
+                collected: round % 8 == 0,
                 arrivals: 0
             }),
-            "three at a time"
+            "eight at a time"
         );
     }
 }

@@ -28,6 +28,7 @@ pub struct Endpoint {
     pub(crate) intx: IntxLine,
     pub(crate) vectors: Vec<Option<File>>,
     identity: Identity,
+    reported_unshared: bool,
 }
 
 fn signal(event: &Option<File>) {
@@ -47,12 +48,34 @@ impl Endpoint {
             intx: IntxLine::default(),
             vectors: (0..identity.msix.vectors).map(|_| None).collect(),
             identity,
+            reported_unshared: false,
         }
+    }
+
+    /// The number of MSI-X vectors that the function offers.
+    pub fn vectors(&self) -> u16 {
+        self.identity.msix.vectors
     }
 
     /// Forgets the client's memory and interrupt routes.
     pub(crate) fn detach(&mut self) {
         *self = Self::new(self.identity);
+    }
+
+    pub(crate) fn report_unshared(&mut self) {
+        if !std::mem::replace(&mut self.reported_unshared, true) {
+            log::error!(
+                "the guest's RAM is not shared, so the card cannot reach it: start QEMU with \
+                 -machine memory-backend=ram -object memory-backend-memfd,id=ram,size=SIZE,share=on"
+            );
+        }
+    }
+
+    /// With share=off QEMU still sends the file, but a running guest's writes never reach it.
+    pub(crate) fn check_sharing(&mut self) {
+        if self.memory.looks_unused() {
+            self.report_unshared();
+        }
     }
 
     pub(crate) fn reset(&mut self) {

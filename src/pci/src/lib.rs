@@ -6,12 +6,10 @@ mod interrupts;
 mod mapping;
 mod memory;
 mod server;
-mod strict;
 
 pub use config::{Bar, Identity, Msix};
 pub use endpoint::Endpoint;
 pub use interrupts::Interrupts;
 pub use memory::{DmaError, GuestMemory};
-pub use server::{Device, Server};
-pub use strict::set_logger;
+pub use server::{Device, Server, Setup};
 pub use vm_memory::GuestAddress;

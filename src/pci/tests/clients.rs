@@ -13,8 +13,10 @@ use softhca_pci::{Bar, Device, DmaError, Endpoint, GuestAddress, Identity, Msix,
 use tempfile::TempDir;
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{Client, Command};
+use vmm_sys_util::sock_ctrl_msg::ScmSocket;
 use zerocopy::IntoBytes;
 
+const NO_REPLY: u8 = 1 << 4;
 const IDENTITY: Identity = Identity {
     vendor: 1,
     device: 2,
@@ -41,10 +43,12 @@ impl Device for Slot {
 
     fn read(&mut self, _: u8, _: u64, _: &mut [u8]) {}
     fn write(&mut self, _: u8, _: u64, _: &[u8]) {}
+    fn flush(&mut self) {}
     fn reset(&mut self) {}
 }
 
 struct Served {
+    server: Arc<Server>,
     slot: Slot,
     path: PathBuf,
     _folder: TempDir,
@@ -55,16 +59,16 @@ struct Served {
 impl Served {
     fn new() -> Self {
         static TURN: Mutex<()> = Mutex::new(());
-        let logger = env_logger::builder().is_test(true).build();
-        // Only the first test's call succeeds.
-        let _ = softhca_pci::set_logger(logger, log::LevelFilter::Off);
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("card");
-        let server = Server::new(UnixListener::bind(&path).unwrap(), IDENTITY);
+        let (server, setup) = Server::new(UnixListener::bind(&path).unwrap(), IDENTITY).unwrap();
+        let server = Arc::new(server);
         let slot = Slot(Arc::new(Mutex::new(Endpoint::new(IDENTITY))));
-        let mut device = slot.clone();
-        std::thread::spawn(move || while server.serve_client(&mut device).is_ok() {});
+        let (mut device, other, serving) = (slot.clone(), slot.clone(), server.clone());
+        std::thread::spawn(move || setup.run(other));
+        std::thread::spawn(move || while serving.serve_client(&mut device).is_ok() {});
         Self {
+            server,
             slot,
             path,
             _folder: folder,
@@ -111,13 +115,15 @@ fn a_malformed_client_is_dropped_and_the_next_is_served() {
     let served = Served::new();
     let (version, read) = (Command::Version as u32, Command::RegionRead as u32);
     let cases = [
-        b"info\n".to_vec(),
+        b"info and more words\n".to_vec(),
+        message(Command::RegionWrite as u32, u32::MAX, &[]),
+        message(Command::RegionWrite as u32, 36, &[0, 0, 0, 8, 0]),
+        message(Command::GetIrqInfo as u32, 32, &[16, 0, 99, 0]),
         vec![0xff; 4096],
         message(version, 0, &[0]),
         message(version, 24, &[0, u32::MAX]),
         message(version, 24, &[0, u32::from_ne_bytes(*b"{{{\0")]),
         message(read, 32, &[0, 0, 0, u32::MAX]),
-        message(read, 32, &[0, 0, 99, 4]),
         message(Command::DmaRead as u32, 32, &[0; 4]),
     ];
     for bytes in cases {
@@ -132,6 +138,65 @@ fn a_malformed_client_is_dropped_and_the_next_is_served() {
         let (mut ids, config) = ([0; 4], VFIO_PCI_CONFIG_REGION_INDEX);
         served.attach().region_read(config, 0, &mut ids).unwrap();
         assert_eq!(ids, [1, 0, 2, 0]);
+    }
+}
+
+#[test]
+fn a_silent_client_gives_way_to_the_next() {
+    let served = Served::new();
+    for start in [&b""[..], b"info\n"] {
+        let mut silent = UnixStream::connect(&served.path).unwrap();
+        silent.write_all(start).unwrap();
+        served.attach();
+        assert_eq!(silent.read(&mut [0]).unwrap(), 0);
+    }
+}
+
+#[test]
+fn a_busy_client_sees_an_end_and_not_a_reset() {
+    let served = Served::new();
+    let mut client = UnixStream::connect(&served.path).unwrap();
+    let mut write = message(Command::RegionWrite as u32, 36, &[0, 0, 0, 4, 0]);
+    client.write_all(&write).unwrap();
+    client.read_exact(&mut [0; 32]).unwrap();
+    write[8] = NO_REPLY;
+    client.write_all(&write.repeat(2000)).unwrap();
+    served.server.hang_up();
+    let late = client.write(&write).unwrap_err();
+    assert_eq!(late.kind(), std::io::ErrorKind::BrokenPipe);
+    assert_eq!(client.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn descriptors_stay_with_their_messages_however_the_stream_is_cut() {
+    let (served, file) = (Served::new(), ram(1));
+    file.write_all_at(&[7], 0).unwrap();
+    let mut socket = UnixStream::connect(&served.path).unwrap();
+    let master = message(Command::RegionWrite as u32, 36, &[4, 0, 7, 4, 4]);
+    for cut in 1..=48 {
+        let map = |page: u32| {
+            let mut map = message(
+                Command::DmaMap as u32,
+                48,
+                &[32, 3, 0, 0, page << 12, 0, 4096, 0],
+            );
+            map[8] = NO_REPLY;
+            map
+        };
+        let (rom, page) = (2 * cut, 2 * cut + 1);
+        let whole = map(page);
+        let (first, rest) = whole.split_at(cut as usize);
+        // The server is kept waiting, so that it finds all of them in the socket together.
+        let held = served.slot.0.lock().unwrap();
+        socket.write_all(&master).unwrap();
+        socket.write_all(&map(rom)).unwrap();
+        socket.send_with_fd(first, file.as_raw_fd()).unwrap();
+        socket.write_all(&[rest, &master].concat()).unwrap();
+        drop(held);
+        socket.read_exact(&mut [0; 2 * 32]).unwrap();
+        let [rom, page] = [rom, page].map(|page| u64::from(page) << 12);
+        assert_eq!(served.dma(page), Ok(7));
+        assert_eq!(served.dma(rom), Err(DmaError::Unmapped(rom)));
     }
 }
 
@@ -153,7 +218,6 @@ fn no_dma_follows_an_unmap_a_reset_or_a_departure() {
 
 #[test]
 fn qemus_way_to_unmap_everything_is_understood() {
-    use vmm_sys_util::sock_ctrl_msg::ScmSocket;
     let (served, file) = (Served::new(), ram(1));
     let mut socket = UnixStream::connect(&served.path).unwrap();
     let map = message(Command::DmaMap as u32, 48, &[32, 3, 0, 0, 0, 0, 4096, 0]);

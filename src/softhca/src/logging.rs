@@ -90,7 +90,8 @@ pub fn init() {
         })
         .build();
     let (level, statements) = (inner.filter(), Mutex::default());
-    softhca_pci::set_logger(Limited { inner, statements }, level).expect("the first logger");
+    log::set_max_level(level);
+    log::set_logger(Box::leak(Box::new(Limited { inner, statements }))).expect("the first logger");
 }
 
 #[cfg(test)]

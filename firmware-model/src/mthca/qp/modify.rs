@@ -171,13 +171,11 @@ impl Hca {
                 sizes.log_sends(),
                 sizes.log_send_stride(),
             )?,
-            record: translator.icm.record(uar, context.send_record).ok(),
             raw,
             signal_all: context.requester.signal_all(),
             batches: VecDeque::new(),
             announced: 0,
             last_signalled: false,
-            last_small: true,
         };
         let mtu = if service == Service::Ud {
             mtu(context)?

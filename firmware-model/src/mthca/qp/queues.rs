@@ -38,8 +38,6 @@ pub struct Batch {
 
 pub struct SendQueue {
     pub ring: Ring,
-    /// Software counts its WQEs here just before each doorbell. It is only a hint of doorbells to come.
-    pub record: Option<Record>,
     /// The WQEs bring their own packet headers, as those of QP0 and QP1 do.
     pub raw: bool,
     pub signal_all: bool,
@@ -48,19 +46,6 @@ pub struct SendQueue {
     pub announced: u32,
     /// The latest WQE fetched asked for a completion.
     pub last_signalled: bool,
-    /// The latest WQE fetched was short enough to gain from batching.
-    pub last_small: bool,
-}
-
-impl SendQueue {
-    /// Whether the record shows a WQE with this counter.
-    pub fn has_posted(&self, memory: &GuestMemory, icm: &Icm, counter: u16) -> bool {
-        let posted = self
-            .record
-            .and_then(|record| icm.read_record(memory, record));
-        let ahead = posted.map_or(0, |posted| (posted as u16).wrapping_sub(counter));
-        (1..=self.ring.entries()).contains(&ahead.into())
-    }
 }
 
 /// Receives are announced by a doorbell record alone.

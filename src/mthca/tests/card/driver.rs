@@ -22,7 +22,6 @@ pub const ICM: u64 = 1 << 20;
 const RECORDS: u64 = ICM + 0x8_0000 + 0x1000;
 pub const CQ_RECORD: u64 = RECORDS;
 pub const RECEIVE_RECORD: u64 = RECORDS + 8;
-pub const SEND_RECORD: u64 = RECORDS + 16;
 
 /// Covers all memory, untranslated.
 pub const KEY: u32 = 0x1000;

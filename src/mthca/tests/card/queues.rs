@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use softhca_card::{Card, Fault, Pace, Trigger};
+use softhca_card::{Card, Fault, Trigger};
+use softhca_wire::*;
+use zerocopy::FromZeros;
 
 use crate::driver::*;
 
@@ -36,22 +38,6 @@ fn inline_and_gathered_data_arrive_with_exact_completions() {
         ]
     );
     assert_eq!(driver.violations(), [""; 0]);
-}
-
-#[test]
-fn only_a_doorbell_behind_its_record_is_overtaken() {
-    let mut driver = Driver::connected();
-    // The record lags, matches, leads, or claims more than the queue holds.
-    for (posted, pace) in [
-        (0, Pace::Awaited),
-        (2, Pace::Awaited),
-        (4, Pace::Overtaken),
-        (100, Pace::Awaited),
-    ] {
-        driver.put(SEND_RECORD, &[posted]);
-        driver.empty_write();
-        assert_eq!((driver.card.pace(), driver.completions().len()), (pace, 1));
-    }
 }
 
 #[test]
@@ -203,5 +189,50 @@ fn an_injected_error_replaces_a_completion_and_stops_the_queue_pair() {
     assert_eq!(
         Vec::from_iter(driver.completions().iter().map(|entry| entry[4] >> 24)),
         [0, 0x13, 0x05]
+    );
+}
+
+#[test]
+fn a_reset_releases_the_acknowledgement_that_waits_for_a_reply() {
+    const TO_RESET: u32 = 3 << 12 | 0x021;
+    let mut driver = Driver::connected();
+    driver.stepwise = true;
+    let arrive = |driver: &mut Driver, operation, psn| {
+        let opcode = Opcode::new(Service::Rc, operation);
+        let mut headers = Headers::new(Bth::new(
+            opcode,
+            Pkey::DEFAULT,
+            Qpn::new(QPN),
+            Psn::new(psn),
+        ));
+        headers.bth.sequence.set_ack_request(true);
+        headers.reth = operation.has_reth().then(Reth::new_zeroed);
+        headers.aeth = operation.has_aeth().then(|| Aeth::new(Syndrome::ACK, 0));
+        let envelope = Envelope {
+            dlid: Lid(LID),
+            slid: Lid(LID),
+            ..Envelope::default()
+        };
+        let Driver { card, bench, .. } = driver;
+        bench.link.sent.clear();
+        card.receive(
+            &mut bench.io(),
+            Packet::new(envelope, &headers.with_payload(&[])).unwrap(),
+        );
+        card.poll(&mut bench.io());
+    };
+    for psn in 0..40 {
+        arrive(&mut driver, Operation::RdmaWriteOnly, psn);
+        driver.empty_write();
+        arrive(&mut driver, Operation::Acknowledge, psn);
+        assert_eq!(driver.completions().len(), 1);
+    }
+    arrive(&mut driver, Operation::RdmaWriteOnly, 40);
+    assert_eq!(driver.bench.link.sent.len(), 0);
+    assert_eq!(driver.command(TO_RESET, 0, QPN), 0);
+    let (ack, _) = Headers::parse(&driver.bench.link.sent[0].body).unwrap();
+    assert_eq!(
+        (ack.bth.psn(), ack.aeth.map(|aeth| aeth.syndrome())),
+        (Psn::new(40), Some(Syndrome::ACK))
     );
 }

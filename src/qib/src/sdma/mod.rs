@@ -177,18 +177,8 @@ impl Sdma {
         }
     }
 
-    /// How a write of the tail stands. The driver makes one for each packet, so those within a
-    /// message are a stream. A descriptor past the tail that has the new generation foretells the next.
     pub fn pace(&self, chip: &Chip, io: &Io<'_>) -> Pace {
-        let ring = Ring::of(chip);
-        if !self.gathering.is_waiting() || !ring.checks_generation || ring.tail >= ring.size {
-            return Pace::Awaited;
-        }
-        let due = (self.generation + u8::from(ring.tail < self.head)) % GENERATIONS;
-        match ring.fetch(io.memory, ring.tail) {
-            Ok(next) if next.generation() == due => Pace::Overtaken,
-            _ => Pace::Stream,
-        }
+        pacing::pace(io.memory, Ring::of(chip), self.head)
     }
 
     /// Follows a write to SendDmaLenGen. Loading the generation starts the queue afresh.

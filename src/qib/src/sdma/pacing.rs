@@ -5,8 +5,9 @@
 
 use std::time::{Duration, Instant};
 
+use softhca_card::Pace;
 use softhca_pci::GuestMemory;
-use softhca_wire::{Envelope, Opcode, Service};
+use softhca_wire::{Envelope, Opcode, Place, Service};
 
 use super::descriptor::Ring;
 use super::snapshot::Entry;
@@ -14,6 +15,8 @@ use crate::transmit::Pbc;
 
 /// The longest that the start of a message waits for the rest.
 const GATHER_TIME: Duration = Duration::from_millis(1);
+/// How long the tail writes within a message can wait. Each wake-up interrupts the sending guest.
+const STREAM_PATIENCE: Duration = Duration::from_micros(200);
 /// The descriptors that are worth a batch: those of a 64 KiB message, and a few for its seams.
 const BATCH: u16 = 36;
 /// How long the engine stands still before it says so. Each interrupt costs an emulated guest as
@@ -40,22 +43,28 @@ pub fn idle_time(buffer: &[u8]) -> Duration {
     }
 }
 
-/// Whether more of its message follows the last packet in the queue.
-fn message_continues(memory: &GuestMemory, ring: Ring, outstanding: u16) -> Option<bool> {
+/// Where in its message the last packet in the queue is.
+fn last_place(memory: &GuestMemory, ring: Ring, outstanding: u16) -> Option<Place> {
     let backwards = std::iter::successors(Some(ring.tail), |index| Some(ring.before(*index)));
     let mut entries = backwards
         .skip(1)
         .take(outstanding.into())
         .map_while(|index| Entry::read(memory, ring, index).ok());
     let first = entries.find(|entry| entry.descriptor.first())?;
-    Some(!opcode(first.lead())?.operation()?.place().ends())
+    Some(opcode(first.lead())?.operation()?.place())
+}
+
+/// How a write of the tail stands. The driver makes one for each packet, so those within a message
+/// are a stream.
+pub fn pace(memory: &GuestMemory, ring: Ring, head: u16) -> Pace {
+    let outstanding = ring.outstanding(head).unwrap_or(0);
+    match last_place(memory, ring, outstanding.min(BATCH)) {
+        Some(Place::Middle) => Pace::Stream(STREAM_PATIENCE),
+        _ => Pace::Awaited,
+    }
 }
 
 impl Gathering {
-    pub fn is_waiting(&self) -> bool {
-        self.until.is_some()
-    }
-
     /// Returns the time until which the engine waits for more descriptors, if it does.
     pub fn wait(
         &mut self,
@@ -68,7 +77,7 @@ impl Gathering {
         let until = self.until.unwrap_or(now + GATHER_TIME);
         let waits = (1..BATCH.min(ring.size / 2)).contains(&outstanding)
             && now < until
-            && message_continues(memory, ring, outstanding) == Some(true);
+            && last_place(memory, ring, outstanding).is_some_and(|place| !place.ends());
         self.until = waits.then_some(until);
         self.until
     }

@@ -107,8 +107,11 @@ impl Host {
     /// Refuses a fault that cannot happen to this card.
     pub fn check_fault(&self, fault: &Fault, qp: Option<Qpn>) -> Result<(), Refusal> {
         use Fault::*;
-        let vectors = self.card.identity().msix.vectors;
+        let vectors = self.endpoint.vectors();
         match fault {
+            SpuriousInterrupt { .. } if vectors == 0 => Err(Refusal(
+                "the card has no vectors: start it without --no-msix".into(),
+            )),
             SpuriousInterrupt { vector } if *vector >= vectors => Err(Refusal(format!(
                 "the card's vectors are 0 to {}",
                 vectors - 1
@@ -181,10 +184,6 @@ impl Host {
         self.endpoint.deliver_interrupts(self.now)
     }
 
-    pub fn now(&self) -> Instant {
-        self.now
-    }
-
     pub fn read(&mut self, bar: u8, offset: u64, data: &mut [u8]) {
         self.call(|card, io| card.read(io, bar, offset, data));
         self.trace_access("read", bar, offset, data);
@@ -218,7 +217,7 @@ impl Host {
         let mut checked_directory = false;
         for datagram in datagrams {
             // A new port's first packet can overtake the switch's word of it.
-            if !checked_directory && !self.port().knows_sender(&datagram) {
+            if !checked_directory && !self.tap.port.knows_sender(&datagram) {
                 checked_directory = true;
                 self.hear_switch();
             }
@@ -271,14 +270,9 @@ impl Host {
     }
 
     /// Ends the step. Work that it leaves goes to the network thread. Returns whether any is due at once.
-    pub fn end_step(&mut self) -> bool {
+    fn end_step(&mut self) -> bool {
         let due = self.finish_step().inspect(|due| self.wake_at(*due));
         due.is_some_and(|due| due <= self.now)
-    }
-
-    /// Leaves the step's work to a later one, which comes within `delay`.
-    pub fn postpone(&mut self, delay: Duration) {
-        self.wake_at(self.now + delay);
     }
 
     fn wake_at(&mut self, due: Instant) {
@@ -319,7 +313,7 @@ impl SharedHost {
         Ok(Self(Arc::new(Fair::new(host))))
     }
 
-    /// Begins a step, which the caller must end or postpone.
+    /// Begins a step, which the caller must end.
     pub fn lock(&self) -> MutexGuard<'_, Host> {
         let mut host = self
             .0
@@ -327,6 +321,11 @@ impl SharedHost {
             .expect("another thread failed while it held the card");
         host.now = Instant::now();
         host
+    }
+
+    /// Ends the step that the latest writes began, and returns whether work is left that is due at once.
+    pub fn end_step(&self) -> bool {
+        self.lock().end_step()
     }
 
     /// Lets a waiting thread have the card. It follows each step that leaves work, since a guest can

@@ -2,28 +2,21 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::ErrorKind;
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use nix::sys::socket::{MsgFlags, Shutdown, UnixAddr, getsockname, recv, shutdown};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 const OWNER_ONLY: u32 = 0o600;
 const BACKLOG: i32 = 16;
-/// A connection gets the lowest free descriptor, and before QEMU connects few are in use.
-const SEARCHED_DESCRIPTORS: RawFd = 1024;
-const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 
 /// A listening socket's file, which is removed on drop.
 pub struct SocketFile {
     path: PathBuf,
     inode: u64,
-    /// The address that its connections have too.
-    address: UnixAddr,
 }
 
 impl SocketFile {
@@ -60,7 +53,6 @@ impl SocketFile {
         let file = Self {
             path: std::path::absolute(path)?,
             inode: fs::metadata(path)?.ino(),
-            address: UnixAddr::new(path)?,
         };
         socket.listen(BACKLOG)?;
         Ok((file, socket.into()))
@@ -69,28 +61,6 @@ impl SocketFile {
     /// The absolute path.
     pub fn path(&self) -> &Path {
         &self.path
-    }
-
-    /// Stops clients from sending, and waits until what they have sent has been read.
-    ///
-    /// Closing a connection with unread bytes resets it, and then QEMU aborts with its guest. The
-    /// vfio-user library keeps its connection to itself, so that has to be found by its address.
-    pub fn hang_up(&self) {
-        let end = Instant::now() + DRAIN_LIMIT;
-        for socket in (0..SEARCHED_DESCRIPTORS).filter(|&fd| getsockname(fd) == Ok(self.address)) {
-            // It fails only if the connection has just been closed.
-            let _ = shutdown(socket, Shutdown::Read);
-            let peek = || {
-                recv(
-                    socket,
-                    &mut [0],
-                    MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT,
-                )
-            };
-            while peek() == Ok(1) && Instant::now() < end {
-                std::thread::sleep(Duration::from_millis(1));
-            }
-        }
     }
 }
 
@@ -104,27 +74,7 @@ impl Drop for SocketFile {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{Read, Write};
-    use std::os::unix::net::UnixStream;
-
     use super::*;
-
-    #[test]
-    fn a_busy_client_sees_an_end_and_not_a_reset() {
-        let folder = tempfile::tempdir().unwrap();
-        let (file, listener) = SocketFile::listen(&folder.path().join("card"), "--socket").unwrap();
-        let mut client = UnixStream::connect(file.path()).unwrap();
-        let (mut connection, _) = listener.accept().unwrap();
-        client.write_all(b"unread").unwrap();
-        let reader = std::thread::spawn(move || connection.read_to_end(&mut Vec::new()));
-        file.hang_up();
-        assert_eq!(
-            client.write(b"late").unwrap_err().kind(),
-            ErrorKind::BrokenPipe
-        );
-        assert_eq!(reader.join().unwrap().unwrap(), b"unread".len());
-        assert_eq!(client.read(&mut [0]).unwrap(), 0);
-    }
 
     fn refusal(path: &Path) -> String {
         SocketFile::listen(path, "--socket")

@@ -12,11 +12,13 @@ mod subnet_view;
 mod tap;
 mod top;
 mod trace;
+mod urgency;
 mod watchdog;
 
 use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 
 use anyhow::{Context, Result, anyhow};
@@ -32,6 +34,7 @@ use softhca_wire::Guid;
 
 use self::host::SharedHost;
 use self::listener::SocketFile;
+use self::slot::Slot;
 use crate::sandbox::Sandbox;
 use crate::subnet::SubnetArgs;
 
@@ -138,6 +141,13 @@ pub fn run(args: Args) -> Result<()> {
     let socket = Socket::bind(args.address)?;
     let (address, guid) = (socket.address(), Guid::of_address(socket.address()));
     args.model.check_guid(guid)?;
+    let card = args.model.build(guid);
+    let mut identity = card.identity();
+    if args.no_msix {
+        identity.msix.vectors = 0;
+    }
+    let (server, setup) = Server::new(listener, identity).context("cannot serve vfio-user")?;
+    urgency::shorten_slice();
     // No other thread may exist yet, and opening the port can start the switch's.
     if !args.no_sandbox {
         let files = [&socket_file].into_iter().chain(&monitor_file);
@@ -153,12 +163,6 @@ pub fn run(args: Args) -> Result<()> {
     }
     let port = Port::open(socket.clone(), options)
         .with_context(|| format!("cannot join subnet {}", args.subnet.name))?;
-    let card = args.model.build(guid);
-    let mut identity = card.identity();
-    if args.no_msix {
-        identity.msix.vectors = 0;
-    }
-    let server = Server::new(listener, identity);
     let host = SharedHost::new(card, identity, port)?;
 
     let (ended, first_end) = channel();
@@ -191,11 +195,16 @@ pub fn run(args: Args) -> Result<()> {
         let commands = monitor::commands(&host, args.model.to_string());
         spawn("monitor", &ended, move || commands.serve(&listener))?;
     }
-    let slot_host = host.clone();
+    let setup_host = host.clone();
+    spawn("setup", &ended, move || {
+        Ok(setup.run(Slot::new(setup_host))?)
+    })?;
+    let server = Arc::new(server);
+    let (slot_host, slot_server) = (host.clone(), server.clone());
     spawn("vfio-user", &ended, move || {
-        let mut slot = slot::Slot::new(slot_host);
+        let mut slot = Slot::new(slot_host);
         loop {
-            server
+            slot_server
                 .serve_client(&mut slot)
                 .context("cannot accept QEMU's connection")?;
         }
@@ -207,7 +216,7 @@ pub fn run(args: Args) -> Result<()> {
     );
     println!("{}", attach::for_shell(&attachment));
     let outcome = first_end.recv()?;
-    socket_file.hang_up();
+    server.hang_up();
     // Under --strict, the last packets are the ones that matter.
     if host.is_sound()
         && let Some(capture) = host.step(|host| host.tap.capture.take())

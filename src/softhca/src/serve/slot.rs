@@ -1,35 +1,36 @@
-//! The card as QEMU drives it, on the vfio-user thread.
+//! The card as QEMU drives it.
 //!
-//! A doorbell's work is normally done at once, by this thread. But waking for each doorbell of a
-//! stream costs more than its work, and sends one datagram at a time. So this thread takes the
-//! doorbells that are already waiting before it works on them, and naps when it has caught up with a
-//! stream.
+//! The thread that hears a doorbell does its work, together with that of the doorbells that came
+//! with it. Waking for each doorbell of a stream costs more than its work, and sends one datagram at
+//! a time, so the thread naps when it has caught up with a stream.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use softhca_card::Pace;
 use softhca_pci::{Device, Endpoint};
 
 use super::host::SharedHost;
 
-const NAP: Duration = Duration::from_micros(40);
-/// The longest that doorbells are taken without working on them.
-const GATHERING: Duration = Duration::from_micros(50);
-/// If a doorbell that was on its way does not come, the network thread does the work after this long.
-const BACKSTOP: Duration = Duration::from_millis(1);
+const SHORTEST_NAP: Duration = Duration::from_micros(25);
 
 pub struct Slot {
     host: SharedHost,
-    gathering_until: Option<Instant>,
+    has_unflushed_writes: bool,
+    /// How long a stream in the present batch can wait, unless a read has followed its doorbell.
+    patience: Option<Duration>,
+    /// It doubles as a stream goes on, so a short burst is hardly delayed.
+    nap: Duration,
 }
 
 impl Slot {
     pub fn new(host: SharedHost) -> Self {
         // The default slack would more than double each nap. Without this, naps are only longer.
-        let _ = nix::sys::prctl::set_timerslack(1000);
+        let _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(1000));
         Self {
             host,
-            gathering_until: None,
+            has_unflushed_writes: false,
+            patience: None,
+            nap: SHORTEST_NAP,
         }
     }
 }
@@ -40,23 +41,29 @@ impl Device for Slot {
     }
 
     fn read(&mut self, bar: u8, offset: u64, data: &mut [u8]) {
+        self.patience = None;
         self.host.step(|host| host.read(bar, offset, data));
     }
 
     fn write(&mut self, bar: u8, offset: u64, data: &[u8]) {
-        let mut host = self.host.lock();
-        let (pace, now) = (host.write(bar, offset, data), host.now());
-        if pace == Pace::Overtaken && now < *self.gathering_until.get_or_insert(now + GATHERING) {
-            return host.postpone(BACKSTOP);
+        if let Pace::Stream(patience) = self.host.lock().write(bar, offset, data) {
+            self.patience = Some(patience);
         }
-        self.gathering_until = None;
-        let busy = host.end_step();
-        drop(host);
-        if busy {
+        self.has_unflushed_writes = true;
+    }
+
+    fn flush(&mut self) {
+        if std::mem::take(&mut self.has_unflushed_writes) && self.host.end_step() {
             self.host.give_way();
         }
-        if pace == Pace::Stream {
-            std::thread::sleep(NAP);
+    }
+
+    fn caught_up(&mut self) {
+        if let Some(patience) = self.patience.take() {
+            std::thread::sleep(self.nap);
+            self.nap = patience.min(2 * self.nap);
+        } else {
+            self.nap = SHORTEST_NAP.max(self.nap / 2);
         }
     }
 
