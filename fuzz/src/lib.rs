@@ -9,15 +9,20 @@ pub mod management;
 pub mod monitor;
 pub mod mthca;
 pub mod packets;
+pub mod peers;
 mod promises;
 pub mod qib;
 #[cfg(test)]
 mod replay;
 pub mod switch_link;
+pub mod vfio_user;
 
 #[allow(dead_code, reason = "the rest serves the card's own tests")]
 #[path = "../../src/mthca/tests/card/driver.rs"]
 mod mthca_driver;
+#[allow(dead_code, reason = "the rest serves the port's own tests")]
+#[path = "../../src/fabric/tests/peers/bench.rs"]
+mod peer_bench;
 #[allow(dead_code, reason = "the rest serves the card's own tests")]
 #[path = "../../src/qib/tests/card/driver.rs"]
 mod qib_driver;

@@ -30,7 +30,7 @@ fn extended_headers(input: &mut Input<'_>, opcode: u32) -> Vec<u32> {
     }
 }
 
-fn body(input: &mut Input<'_>) -> Vec<u8> {
+pub fn body(input: &mut Input<'_>) -> Vec<u8> {
     let opcode = input.pick(&[0, 0, 0, 0x20, 0x60, 0x80]) | input.below(0x18) as u32;
     let qpn = input.pick(&[QPS[0], QPS[0], QPS[1], QPS[2], QPS[3], 0, 1, 0xff_ffff]);
     let psn = input.pick(&[0, 1 << 31]) | input.word(&[0, 1, 2, 3, 4, 0xff_ffff]);

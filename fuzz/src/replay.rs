@@ -27,4 +27,13 @@ macro_rules! replays {
     )*};
 }
 
-replays!(mthca, qib, packets, management, switch_link, monitor);
+replays!(
+    mthca,
+    qib,
+    packets,
+    management,
+    switch_link,
+    monitor,
+    peers,
+    vfio_user
+);

@@ -1,7 +1,7 @@
 //! A real, confined `serve` outlives clients that misbehave. No guest is booted.
 
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -69,4 +69,29 @@ fn the_monitor_reads_commands_that_end_in_cr() {
     let output = card.client().stdin(commands).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     assert_eq!(output.stdout, b"none\nnone\n");
+}
+
+#[test]
+fn the_monitor_answers_any_mixture_of_its_words() {
+    const STARTS: &str = "fault loss,fault delay,fault duplicate,fault reorder,fault corrupt,\
+        fault link-down,fault link-up,fault lost-interrupt,fault spurious-interrupt,fault clear,\
+        fault list,capture start,capture stop,violations,subnet,counters,info,help";
+    const WORDS: &str = "--rate --nth --seed --qp --count --clear --json --where --limit 0 1 -1 64 \
+        100% 1e99% nan% 0x 0xffffff 0x1000000 65535 4294967295 18446744073709551615 \u{1b}[2J ' =";
+    let [starts, words] = [STARTS.split(','), WORDS.split(' ')].map(Vec::from_iter);
+    let (folder, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    for model in ["mthca", "qib"] {
+        let card = Served::start(folder.path(), model, &format!("--model {model}"));
+        let mut socket = UnixStream::connect(&card.monitor).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut answers = BufReader::new(socket.try_clone().unwrap()).lines();
+        for _ in 0..1000 {
+            let mut line = vec!["--json", starts[rng.usize(..starts.len())]];
+            (0..rng.u8(..4)).for_each(|_| line.push(words[rng.usize(..words.len())]));
+            writeln!(socket, "{}", line.join(" ")).unwrap();
+            let answer = answers.next().unwrap_or_else(|| panic!("{line:?}"));
+            assert!(!answer.unwrap().contains('\u{1b}'), "{line:?}");
+        }
+        card.ask("info").assert_success();
+    }
 }
