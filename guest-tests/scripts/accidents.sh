@@ -39,7 +39,19 @@ reader_fails() {
 }
 
 compares_bytes() {
-    /share/verbs-check --only rc/segments --only rc/atomics "$@" &>/tmp/bytes &
+    cases=(--only rc/segments --only rc/atomics)
+    runs_cases "$@"
+}
+
+# $1 is the round, which decides the data and the kind of traffic.
+compares_a_mixture() {
+    local kinds=(rc/segments ud/sizes rc/ uc/ ud/ error/)
+    cases=(--seed "$1" --only "${kinds[$1 % ${#kinds[@]}]}")
+    runs_cases "${@:2}"
+}
+
+runs_cases() {
+    /share/verbs-check "${cases[@]}" "$@" &>/tmp/bytes &
     if (($#)); then
         wait $! || ! cat /tmp/bytes
     else
@@ -78,11 +90,11 @@ floods() {
 }
 
 flood_was_unspoilt() {
-    pkill ping && ! grep -E 'wrong data|BAD CHECKSUM' /tmp/ping
+    pkill --exact ping && ! grep -E 'wrong data|BAD CHECKSUM' /tmp/ping
 }
 
 reloads() {
-    rmmod ib_mthca && modprobe ib_mthca && port_is_active "$DEVICE" && ib0-up && become victim
+    rmmod "ib_$MODEL" && modprobe "ib_$MODEL" && port_is_active "$DEVICE" && ib0-up
 }
 
 panics() {

@@ -238,4 +238,4 @@ is_sender || check "the driver resets the chip" resets_the_chip
 barrier
 check_bytes pair --only uc/segments
 check "every register that the driver uses is in the map" the_map_is_whole
-conclude 'SDMA descriptor|\bDMA'
+conclude 'SDMA descriptor|DMA must stay within mapped'

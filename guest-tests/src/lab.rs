@@ -25,13 +25,17 @@ pub struct Lab {
 }
 
 impl Lab {
-    /// A lab of the given cards, written as for `--nodes`.
+    /// A lab of the given cards, written as for `--nodes`. One of a single node is [light](Self::light).
     pub fn new(nodes: &str) -> Self {
         Self {
             options: vec!["--nodes".into(), nodes.into()],
             timeout_seconds: 600,
             files: Vec::new(),
-            claim: File::lock,
+            claim: if nodes.contains(',') {
+                File::lock
+            } else {
+                File::lock_shared
+            },
         }
     }
 

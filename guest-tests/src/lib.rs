@@ -64,6 +64,11 @@ pub fn take_turn() -> Turn {
     turn(File::lock)
 }
 
+/// A turn for guests that leave a core free, which others of that kind can have too.
+pub fn share_turn() -> Turn {
+    turn(File::lock_shared)
+}
+
 /// Takes the turn by `claim`, which is [`File::lock`] or [`File::lock_shared`].
 fn turn(claim: Claim) -> Turn {
     let path = executable("softhca-under-test").with_file_name("guest-tests.lock");

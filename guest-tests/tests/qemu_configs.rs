@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{self, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
-use guest_tests::{Transcript, script, softhca, take_turn};
+use guest_tests::{Transcript, script, share_turn, softhca};
 use softhca_lab::{Bench, Child};
 
 #[test]
@@ -77,7 +77,7 @@ fn configurations() -> PathBuf {
 }
 
 fn boot(configuration: &str, cards: usize, kernel_words: &str) -> Transcript {
-    let _turn = take_turn();
+    let _turn = share_turn();
     let bench = Bench::provide(&Default::default()).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let sockets: Vec<_> = (0..cards)
@@ -100,7 +100,8 @@ fn boot(configuration: &str, cards: usize, kernel_words: &str) -> Transcript {
 }
 
 fn serve(socket: &Path) -> Child {
-    let subnet = format!("qemu-configs-{}", process::id());
+    let folder = socket.parent().and_then(Path::file_name).unwrap();
+    let subnet = format!("test{}", folder.display());
     let mut command = softhca();
     command.args(["serve", "--model", "mthca", "--subnet", &subnet, "--socket"]);
     command.env("RUST_LOG", "error");

@@ -3,110 +3,28 @@
 //!
 //! `subnet.rs` has the loss of the switch.
 
-use std::fs::{self, File};
-use std::path::PathBuf;
+mod endurance;
+mod guest;
+
 use std::thread::sleep;
 use std::time::Duration;
 
-use guest_tests::{Lab, PATIENCE, Served, eventually, furnish, take_turn};
-use rustix::process::{Pid, Signal, kill_process};
-use softhca_lab::Child;
-use tempfile::TempDir;
+use guest_tests::{PATIENCE, Served, share_turn};
+use rustix::process::Signal;
 
-const VICTIM: &str = "10.2.0.2";
-/// Longer than a peer's retries last. `SOFTHCA_TEST_PAUSE` gives other seconds.
+use guest::Guest;
+
+/// Longer than a peer's retries last.
 const PAUSE_SECONDS: u64 = 3;
 
-/// A lab of one node, which runs the functions of `accidents.sh` on request.
-struct Guest {
-    lab: Child,
-    share: TempDir,
-}
-
-impl Guest {
-    fn boot(model: &str, card: &Served) -> Self {
-        let share = tempfile::tempdir().unwrap();
-        furnish(share.path());
-        fs::create_dir(share.path().join("orders")).unwrap();
-        let lab = Lab::new(model).arg("--attach").arg(&card.socket);
-        let lab = lab
-            .arg("--share")
-            .arg(share.path())
-            .arg("--qemu-arg=-pidfile");
-        let mut command = lab
-            .arg("--qemu-arg")
-            .arg(share.path().join("pid"))
-            .command("accidents.sh");
-        let log = File::create(share.path().join("log")).unwrap();
-        let lab = Child::spawn(command.stdout(log.try_clone().unwrap()).stderr(log)).unwrap();
-        Self { lab, share }
-    }
-
-    fn read(&self, file: &str) -> String {
-        fs::read_to_string(self.share.path().join(file)).unwrap()
-    }
-
-    fn order(&self, command: &str) -> PathBuf {
-        let order = self.share.path().join("orders").join(command);
-        File::create(&order).unwrap();
-        order
-    }
-
-    /// The lab's own timeout bounds the wait.
-    #[track_caller]
-    fn run(&mut self, command: &str) {
-        let order = self.order(command);
-        while order.exists() {
-            assert_eq!(
-                self.lab.wait_for(Duration::from_millis(10)),
-                None,
-                "{command}"
-            );
-        }
-    }
-
-    fn signal_qemu(&self, signal: Signal) {
-        let pid = Pid::from_raw(self.read("pid").trim().parse().unwrap());
-        kill_process(pid.unwrap(), signal).unwrap();
-    }
-
-    /// Starts a function of the script as the victim's server, and as our client.
-    #[track_caller]
-    fn start(&mut self, victim: &mut Self, function: &str) {
-        victim.run(function);
-        self.run(&format!("{function} {VICTIM}"));
-    }
-
-    #[track_caller]
-    fn meet(&mut self, victim: &mut Self) {
-        victim.run("become victim");
-        self.run("eventually finds_victim");
-        self.start(victim, "compares_bytes");
-    }
-
-    /// Has `accident` strike while we are reading the victim's memory.
-    #[track_caller]
-    fn read_until(&mut self, victim: &mut Self, card: &Served, accident: impl FnOnce(&mut Self)) {
-        self.start(victim, "reads");
-        let before = card.counter("udp_bytes_sent");
-        eventually("traffic", || {
-            card.counter("udp_bytes_sent") > before + (1 << 20)
-        });
-        accident(victim);
-        self.run("reader_fails");
-    }
-}
-
-impl Drop for Guest {
-    /// The test harness shows this if the test fails.
-    fn drop(&mut self) {
-        println!("{}", self.read("log"));
-    }
+/// What the environment gives for a run outside CI.
+fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
+    std::env::var(name).map_or(default, |text| text.parse().ok().expect(name))
 }
 
 #[test]
 fn a_guest_outlives_every_accident_to_its_peer() {
-    let _turn = take_turn();
+    let _turn = share_turn();
     let folder = tempfile::tempdir().unwrap();
     let serve = |name, model| Served::start(folder.path(), name, &format!("--model {model}"));
     let (own_card, mut card) = (serve("survivor", "mthca"), serve("victim", "mthca"));
@@ -122,10 +40,11 @@ fn a_guest_outlives_every_accident_to_its_peer() {
     card.ask("capture start /dev/full").assert_success();
     survivor.run("rping_goes_on");
     card.ask("capture stop").assert_contains("No space left");
-    let pause =
-        std::env::var("SOFTHCA_TEST_PAUSE").map_or(PAUSE_SECONDS, |text| text.parse().unwrap());
     victim.signal_qemu(Signal::STOP);
-    sleep(Duration::from_secs(pause));
+    sleep(Duration::from_secs(setting(
+        "SOFTHCA_TEST_PAUSE",
+        PAUSE_SECONDS,
+    )));
     victim.signal_qemu(Signal::CONT);
     survivor.run("rping_goes_on");
     survivor.run("pkill rping");
