@@ -10,6 +10,7 @@ mod hub;
 mod network;
 mod node;
 mod output;
+mod priority;
 mod qemu;
 mod request;
 mod settings;
@@ -72,6 +73,8 @@ struct Site<'a> {
     bench: Bench,
     network: Network,
     workspace: Workspace,
+    /// That of the guests.
+    niceness: i32,
 }
 
 enum Event {
@@ -138,6 +141,7 @@ pub fn run(lab: &Lab) -> Result<Outcome> {
     // These are dropped in the reverse order: guests, then their cards, then the sockets' folder.
     let site = Site {
         lab,
+        niceness: priority::niceness(lab),
         workspace: Workspace::create()?,
         network: Network::create(lab, &bench)?,
         bench,

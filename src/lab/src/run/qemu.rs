@@ -9,10 +9,7 @@ use anyhow::Result;
 use super::output::quoted;
 use super::{NodeId, Site, settings};
 use crate::boot::{self, Writes};
-use crate::{Child, Lab, attach};
-
-/// Less leaves a card waiting for the host's next tick. More starves guests on a host with other work.
-const GIVING_WAY: i32 = 10;
+use crate::{Child, attach};
 
 /// A command line in the making, with the descriptors that it names.
 pub(super) struct Qemu {
@@ -57,7 +54,7 @@ impl Qemu {
         Ok(Self {
             command,
             descriptors: cable.into_iter().collect(),
-            niceness: niceness(lab),
+            niceness: site.niceness,
         })
     }
 
@@ -84,19 +81,6 @@ impl Qemu {
             self.descriptors,
             self.niceness,
         )
-    }
-}
-
-/// A guest that polls for a completion keeps a core from the card that is to write it. So where guests
-/// and cards cannot each have a core, the guests give way.
-fn niceness(lab: &Lab) -> i32 {
-    let cards = lab.nodes.iter().filter(|kind| kind.is_card()).count();
-    let wanted = lab.nodes.len() * usize::from(lab.cpus) + cards;
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    if cards > 0 && wanted > cores {
-        GIVING_WAY
-    } else {
-        0
     }
 }
 
