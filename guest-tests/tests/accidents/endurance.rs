@@ -10,8 +10,8 @@ use guest_tests::{Served, share_turn};
 use crate::guest::Guest;
 use crate::setting;
 
-/// What an allocator may keep beyond the most that the card had while it warmed up.
-const MEMORY_SLACK_KIB: usize = 2048;
+/// A card has some megabytes of fixed buffers, whose pages count only once they have been used.
+const MEMORY_SLACK_KIB: usize = 4096;
 /// Of this many cycles, the second reboots the guests, and the others reload their drivers.
 const REBOOT_EVERY: u64 = 20;
 
