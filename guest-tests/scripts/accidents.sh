@@ -77,7 +77,17 @@ rping_goes_on() {
     eventually has_rounds $(($(wc -l </tmp/rping) + 50))
 }
 
-# The server may have ended with its client.
+# A qib's transport is paused along with its guest, so either end may run out of retries.
+rping_outlasts_pause() {
+    local rounds=$(($(wc -l </tmp/rping) + 50))
+    eventually has_rounds_or_gave_up "$rounds" && ! grep 'data mismatch' /tmp/rping
+}
+
+has_rounds_or_gave_up() {
+    has_rounds "$1" || { [[ $MODEL == qib ]] && grep -E 'failed status 12|DISCONNECT' /tmp/rping; }
+}
+
+# It may have ended with the other end.
 ends_rping() {
     pkill rping
     wait

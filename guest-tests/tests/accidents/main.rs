@@ -26,9 +26,10 @@ fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
 fn a_guest_outlives_every_accident_to_its_peer() {
     let _turn = share_turn();
     let folder = tempfile::tempdir().unwrap();
-    let serve = |name, model| Served::start(folder.path(), name, &format!("--model {model}"));
-    let (own_card, mut card) = (serve("survivor", "mthca"), serve("victim", "mthca"));
-    let (mut survivor, mut victim) = (Guest::boot("mthca", &own_card), Guest::boot("mthca", &card));
+    let serve = |name, model: &str| Served::start(folder.path(), name, &format!("--model {model}"));
+    let model = &*setting("SOFTHCA_TEST_CARD", String::from("mthca"));
+    let (own_card, mut card) = (serve("survivor", model), serve("victim", model));
+    let (mut survivor, mut victim) = (Guest::boot(model, &own_card), Guest::boot(model, &card));
     survivor.run("become survivor");
     survivor.meet(&mut victim);
 
@@ -46,8 +47,8 @@ fn a_guest_outlives_every_accident_to_its_peer() {
         PAUSE_SECONDS,
     )));
     victim.signal_qemu(Signal::CONT);
-    survivor.run("rping_goes_on");
-    survivor.run("pkill rping");
+    survivor.run("rping_outlasts_pause");
+    survivor.run("ends_rping");
     victim.run("ends_rping");
 
     // The driver is reloaded.
@@ -66,7 +67,7 @@ fn a_guest_outlives_every_accident_to_its_peer() {
         assert!(victim.lab.wait_for(PATIENCE).is_some());
         assert!(victim.read("log").contains("kernel crashed"));
     });
-    victim = Guest::boot("mthca", &card);
+    victim = Guest::boot(model, &card);
     survivor.meet(&mut victim);
     assert_eq!(card.counter("violations"), 0);
 
