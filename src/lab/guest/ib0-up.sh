@@ -9,6 +9,6 @@ for ((tries = 0; tries < 600; tries++)); do
 done
 exec ip -batch - <<END
 address replace ${rdma_address:?} dev ib0
-address replace ${rdma_address6:?} dev ib0 nodad
+address replace ${rdma_address6:?} dev ib0
 link set ib0 up
 END

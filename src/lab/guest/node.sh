@@ -29,12 +29,18 @@ open_ports() {
 }
 
 start_ethernet() {
+    local setting
     echo "node$NODE" >/proc/sys/kernel/hostname
     echo "$(<$lab/hosts)" >/etc/hosts
     # eth0 must not answer for ib0's address, which the card may have on the bridge.
     echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
     # As on an installed Debian. A raw socket would fill with others' requests as ping starts.
     echo '0 2147483647' >/proc/sys/net/ipv4/ping_group_range
+    # Until a link-local address has been checked for duplicates, which takes up to two seconds,
+    # the connection manager cannot resolve any IPv6 address.
+    for setting in /proc/sys/net/ipv6/conf/*/accept_dad; do
+        [[ ! -e $setting ]] || echo 0 >"$setting"
+    done
     modprobe virtio_net
     {
         echo 'link set lo up'
@@ -43,7 +49,7 @@ start_ethernet() {
         echo "address add ${ethernet_address:?} dev eth0"
         echo "link set eth0 mtu ${ethernet_mtu:?} up"
         if [[ $MODEL == rxe && -d /proc/sys/net/ipv6 ]]; then
-            echo "address add ${rdma_address6:?} dev eth0 nodad"
+            echo "address add ${rdma_address6:?} dev eth0"
         fi
     } | ip -batch -
 }
