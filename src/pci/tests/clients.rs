@@ -183,7 +183,7 @@ fn descriptors_stay_with_their_messages_however_the_stream_is_cut() {
             map[8] = NO_REPLY;
             map
         };
-        let (rom, page) = (2 * cut, 2 * cut + 1);
+        let pages @ [rom, page, next] = [0, 1, 2].map(|index| 3 * cut + index);
         let whole = map(page);
         let (first, rest) = whole.split_at(cut as usize);
         // The server is kept waiting, so that it finds all of them in the socket together.
@@ -191,11 +191,15 @@ fn descriptors_stay_with_their_messages_however_the_stream_is_cut() {
         socket.write_all(&master).unwrap();
         socket.write_all(&map(rom)).unwrap();
         socket.send_with_fd(first, file.as_raw_fd()).unwrap();
-        socket.write_all(&[rest, &master].concat()).unwrap();
+        socket.write_all(rest).unwrap();
+        socket
+            .send_with_fd(&map(next)[..], file.as_raw_fd())
+            .unwrap();
+        socket.write_all(&master).unwrap();
         drop(held);
         socket.read_exact(&mut [0; 2 * 32]).unwrap();
-        let [rom, page] = [rom, page].map(|page| u64::from(page) << 12);
-        assert_eq!(served.dma(page), Ok(7));
+        let [rom, page, next] = pages.map(|page| u64::from(page) << 12);
+        assert_eq!([served.dma(page), served.dma(next)], [Ok(7); 2]);
         assert_eq!(served.dma(rom), Err(DmaError::Unmapped(rom)));
     }
 }

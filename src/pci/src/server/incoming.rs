@@ -47,7 +47,13 @@ impl Incoming {
 
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-        let room = &mut [IoSliceMut::new(&mut self.buffer[self.end..][..BATCH])];
+        // Reading past the end of a message that awaits its descriptors could bring the next one's.
+        let most = if self.descriptors.is_empty() {
+            BATCH
+        } else {
+            1
+        };
+        let room = &mut [IoSliceMut::new(&mut self.buffer[self.end..][..most])];
         let flags = RecvFlags::CMSG_CLOEXEC;
         let length = retry_on_intr(|| recvmsg(&socket, room, &mut ancillary, flags))?.bytes;
         self.end += length;
