@@ -128,17 +128,22 @@ impl Port {
     }
 
     #[inline]
-    pub fn knows_sender(&mut self, datagram: &Datagram<'_>) -> bool {
-        if (self.arrival.as_ref()).is_none_or(|known| known.source != datagram.source) {
-            self.arrival = self.find_ends(datagram.source);
+    fn note_arrival(&mut self, source: SocketAddr) {
+        if (self.arrival.as_ref()).is_none_or(|known| known.source != source) {
+            self.arrival = self.find_ends(source);
         }
+    }
+
+    #[inline]
+    pub fn knows_sender(&mut self, datagram: &Datagram<'_>) -> bool {
+        self.note_arrival(datagram.source);
         self.arrival.is_some()
     }
 
     /// Turns a datagram into a packet for the card, if it is one.
     #[inline]
     pub fn admit<'a>(&mut self, datagram: Datagram<'a>) -> Option<Packet<'a>> {
-        self.knows_sender(&datagram);
+        self.note_arrival(datagram.source);
         let Some(Arrival { from, own, .. }) = &self.arrival else {
             self.counters.dropped_unknown_sender += 1;
             return None;

@@ -23,7 +23,7 @@ const MAX_WINDOW: u32 = 1 << 20;
 const MARKS_PER_WINDOW: u32 = 2;
 /// How long to wait before taking a mark or its grant for lost.
 const MARK_INTERVAL: Duration = Duration::from_millis(10);
-/// How long a silent peer may hold up a sender, like a switch's head-of-queue lifetime.
+/// How long a peer may hold up a sender, like a switch's head-of-queue lifetime.
 const STALL_LIFETIME: Duration = Duration::from_secs(2);
 
 /// One sender's share of a socket that can queue `capacity` bytes.
@@ -129,11 +129,14 @@ impl Account {
         if (self.drained..=self.sent).contains(&position) {
             self.drained = position;
             self.window = window.clamp(MIN_WINDOW, MAX_WINDOW);
-            self.stall = None;
+            // Grants that leave the window full must not prolong the wait.
+            if self.has_room() {
+                self.stall = None;
+            }
         }
     }
 
-    /// Passes time with a full window. A peer that stays silent for too long forfeits it.
+    /// Passes time with a full window. A peer that leaves it full for too long forfeits it.
     pub fn wait(&mut self, now: Instant) -> Wait {
         let stall = self.stall.get_or_insert(Stall {
             since: now,
@@ -182,13 +185,15 @@ mod tests {
     }
 
     #[test]
-    fn a_silent_peer_holds_the_sender_for_its_lifetime_only() {
+    fn a_peer_that_grants_nothing_holds_the_sender_for_its_lifetime_only() {
         let (mut account, start) = (full(), Instant::now());
         let (mut now, mut marks) = (start, 0);
         while !account.has_room() {
             let wait = account.wait(now);
             marks += usize::from(wait.mark.is_some());
             now = wait.until;
+            account.grant(0, MIN_WINDOW);
+            assert!(now - start <= STALL_LIFETIME);
         }
         assert_eq!((now - start, marks), (STALL_LIFETIME, 8));
     }

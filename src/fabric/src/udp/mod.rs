@@ -28,7 +28,7 @@ counters! {
         udp_bytes_received,
         /// Times that a peer's window was full.
         credit_waits,
-        /// Times that a silent peer's window was reopened without its word.
+        /// Times that a peer's window was reopened without its word.
         credit_timeouts,
         dropped_send_error,
         dropped_bad_icrc,
