@@ -4,6 +4,7 @@
 // The drivers come from other packages' tests, which a packaged copy of this one cannot see.
 #![cfg(any(test, feature = "libfuzzer"))]
 
+pub mod hosts;
 mod input;
 pub mod management;
 pub mod monitor;
@@ -23,6 +24,8 @@ mod mthca_driver;
 #[allow(dead_code, reason = "the rest serves the port's own tests")]
 #[path = "../../src/fabric/tests/peers/bench.rs"]
 mod peer_bench;
+#[path = "../../src/fabric/tests/peers/plugged.rs"]
+mod plugged;
 #[allow(dead_code, reason = "the rest serves the card's own tests")]
 #[path = "../../src/qib/tests/card/driver.rs"]
 mod qib_driver;

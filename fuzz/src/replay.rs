@@ -35,5 +35,6 @@ replays!(
     switch_link,
     monitor,
     peers,
+    hosts,
     vfio_user
 );

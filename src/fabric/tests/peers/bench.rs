@@ -2,17 +2,18 @@
 
 use std::net::{IpAddr, UdpSocket};
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, poll};
-use softhca_fabric::uplink::{UplinkEvent, UplinkOptions};
+use softhca_fabric::uplink::UplinkOptions;
 use softhca_fabric::{Inbox, Port, Socket};
-use softhca_subnet::{NodeIdentity, PortAgent};
 use softhca_wire::icrc::{Flow, UDP_PORT};
 use softhca_wire::{
-    Bth, Deth, Gid, Guid, Headers, Lid, Link, Mtu, Opcode, Operation, OwnedPacket, Pkey, Psn, Qkey,
-    Qpn, Service,
+    Bth, Deth, Gid, Headers, Lid, Link, Opcode, Operation, OwnedPacket, Pkey, Psn, Qkey, Qpn,
+    Service,
 };
+
+use super::plugged::{PATIENCE_MS, Plugged};
 
 pub struct Bench {
     pub port: Port,
@@ -27,54 +28,21 @@ impl Bench {
         let [.., high, low] = std::process::id().to_be_bytes();
         let address = IpAddr::from([127, high | 0x80, low, 100 + test]);
         let peer = UdpSocket::bind((address, UDP_PORT)).unwrap();
-        peer.set_read_timeout(Some(Duration::from_secs(60)))
+        peer.set_read_timeout(Some(Duration::from_millis(PATIENCE_MS.into())))
             .unwrap();
-        let socket = Socket::bind(None).unwrap();
         let options = UplinkOptions {
             subnet: format!("peer-{address}").parse().unwrap(),
             peers: vec![address],
             ..UplinkOptions::default()
         };
-        let mut port = Port::open(socket.clone(), options).unwrap();
-        let mut agent = PortAgent::new(NodeIdentity {
-            guid: Guid::of_address(socket.address()),
-            vendor_id: 1,
-            device_id: 2,
-            revision: 3,
-            description: "card",
-            mtu: Mtu::B2048,
-            gids: 1,
-            pkeys: 1,
-        });
-        port.set_enabled(true);
-        while agent.lid() == Lid::UNASSIGNED || port.uplink().foreign_peer(address).is_none() {
-            port.flush(Instant::now(), true);
-            assert_eq!(
-                poll(
-                    &mut [PollFd::new(port.uplink_fd(), PollFlags::POLLIN)],
-                    60_000_u16
-                ),
-                Ok(1)
-            );
-            match port.next_event() {
-                Some(UplinkEvent::Link(up)) => agent.set_link(up),
-                Some(UplinkEvent::Packet(smp)) => {
-                    port.send(
-                        agent
-                            .respond(Instant::now(), smp.as_packet())
-                            .unwrap()
-                            .as_packet(),
-                    );
-                }
-                _ => {}
-            }
-        }
-        assert_eq!(agent.gid(0), Some(Gid::of_address(socket.address())));
+        let mut card = Plugged::new(Socket::bind(None).unwrap(), options);
+        card.settle(|port| port.uplink().foreign_peer(address).is_some());
+        assert_eq!(card.gid(), Some(Gid::of_address(card.port.address())));
         Self {
-            own_lid: agent.lid(),
-            peer_lid: port.uplink().foreign_peer(address).unwrap().lid,
-            port,
-            inbox: Inbox::new(socket),
+            own_lid: card.lid(),
+            peer_lid: card.port.uplink().foreign_peer(address).unwrap().lid,
+            port: card.port,
+            inbox: card.inbox,
             peer,
         }
     }
@@ -118,7 +86,7 @@ impl Bench {
             .unwrap();
         poll(
             &mut [PollFd::new(self.inbox.socket().as_fd(), PollFlags::POLLIN)],
-            60_000_u16,
+            PATIENCE_MS,
         )
         .unwrap();
         let datagram = self.inbox.read().next().unwrap();

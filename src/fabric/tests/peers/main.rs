@@ -1,6 +1,7 @@
 //! What a port sends to a RoCEv2 device, and takes from it.
 
 mod bench;
+mod plugged;
 
 use softhca_fabric::Loopback;
 use softhca_wire::mad::{Class, CmAttribute, ConnectRequest, Datagram, MadHeader, Method};
