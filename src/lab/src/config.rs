@@ -196,19 +196,23 @@ impl Lab {
         })
     }
 
+    /// How many nodes have an emulated card.
+    pub(crate) fn cards(&self) -> usize {
+        self.nodes.iter().filter(|kind| kind.is_card()).count()
+    }
+
     /// Whether emulated cards meet Soft-RoCE.
     pub(crate) fn is_mixed(&self) -> bool {
-        self.nodes.contains(&NodeKind::Rxe) && self.nodes.iter().any(|kind| kind.is_card())
+        self.nodes.contains(&NodeKind::Rxe) && self.cards() > 0
     }
 
     /// Refuses what cannot work, before anything is fetched or started.
     pub(crate) fn check(&self) -> Result<()> {
-        let count = self.nodes.len();
+        let (count, cards) = (self.nodes.len(), self.cards());
         ensure!(
             (1..=MAX_NODES).contains(&count),
             "a lab has 1 to {MAX_NODES} nodes, and --nodes names {count}"
         );
-        let cards = self.nodes.iter().filter(|kind| kind.is_card()).count();
         ensure!(
             !self.is_mixed() || (self.attached.is_empty() && self.ethernet != Some(Ethernet::Hub)),
             "rxe nodes reach cards on a tap bridge of the lab's own; leave out --attach and --ethernet"

@@ -133,7 +133,7 @@ impl Apt {
         ensure!(
             apt.0.wait()?.success(),
             "cannot download {what}; check the network, or name a Debian mirror with --mirror\n{}",
-            fs::read_to_string(errors)?.trim()
+            String::from_utf8_lossy(&fs::read(errors)?).trim()
         );
         Ok(())
     }

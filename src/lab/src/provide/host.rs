@@ -37,8 +37,8 @@ pub fn examine_host(cache: &CacheFolder) -> [(&'static str, Result<Finding>); 5]
 }
 
 fn has_guest(cache: &CacheFolder) -> Result<bool> {
-    let parts = cache.parts()?;
-    Ok(parts.iter().any(|part| part.name.starts_with("guest-")))
+    let is_whole_guest = |name: &str| name.starts_with("guest-") && !name.ends_with(".partial");
+    Ok(cache.parts()?.iter().any(|part| is_whole_guest(&part.name)))
 }
 
 fn downloads(cache: &CacheFolder) -> Result<Finding> {

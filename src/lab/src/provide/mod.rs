@@ -10,6 +10,7 @@ mod modules;
 mod progress;
 mod rootfs;
 mod tools;
+mod tree;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -78,11 +79,14 @@ impl Provider {
             return Ok(Accelerator::Tcg);
         }
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let recipe = format!("{boot} {qemu:?}");
-        let entry = self.cache.entry("kvm", &recipe, |folder| {
-            let verdict = Accelerator::by_trial(qemu, kernel)?;
-            Ok(fs::write(folder.join("verdict"), verdict.to_string())?)
-        })?;
-        Ok(fs::read_to_string(entry.join("verdict"))?.parse()?)
+        let entry = self.cache.entry("kvm", &format!("{qemu:?}"), |_| Ok(()))?;
+        let (file, _lock) = (entry.join("verdict"), cache::lock(&entry)?);
+        let kept = fs::read_to_string(&file).unwrap_or_default();
+        if let Some(Ok(verdict)) = kept.strip_prefix(&boot).map(str::parse) {
+            return Ok(verdict);
+        }
+        let verdict = Accelerator::by_trial(qemu, kernel)?;
+        fs::write(file, format!("{boot}{verdict}"))?;
+        Ok(verdict)
     }
 }

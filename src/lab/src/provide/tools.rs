@@ -14,7 +14,7 @@ use crate::process;
 const QEMU: &str = "qemu-system-x86_64";
 
 /// A set of packages, and the programs in it that get a launcher in the entry's `bin`.
-struct Tree {
+struct Kit {
     kind: &'static str,
     what: &'static str,
     suite: Suite,
@@ -23,7 +23,7 @@ struct Tree {
     programs: &'static [(&'static str, &'static str)],
 }
 
-const QEMU_TREE: Tree = Tree {
+const QEMU_KIT: Kit = Kit {
     kind: "qemu",
     what: "QEMU",
     suite: Suite::Backports,
@@ -34,7 +34,7 @@ const QEMU_TREE: Tree = Tree {
     )],
 };
 
-const IMAGE_TOOLS: Tree = Tree {
+const IMAGE_TOOLS: Kit = Kit {
     kind: "tools",
     what: "the image tools",
     suite: Suite::Stable,
@@ -65,7 +65,7 @@ impl Provider {
         }
         match qemu_on_path() {
             Some(qemu) => Ok(qemu),
-            None => Ok(self.tree(&QEMU_TREE)?.join("bin").join(QEMU)),
+            None => Ok(self.unpack(&QEMU_KIT)?.join("bin").join(QEMU)),
         }
     }
 
@@ -81,25 +81,22 @@ impl Provider {
 
     /// Debian's program, or the host's where Debian's is out of reach.
     fn tool(&self, folder: &str, name: &str) -> Result<PathBuf> {
-        match self.tree(&IMAGE_TOOLS) {
+        match self.unpack(&IMAGE_TOOLS) {
             Ok(tree) => Ok(tree.join(folder).join(name)),
             Err(error) if !Archive::is_reachable() => which::which(name).or(Err(error)),
             Err(error) => Err(error),
         }
     }
 
-    fn tree(&self, tree: &Tree) -> Result<PathBuf> {
-        let recipe = format!(
-            "{RELEASE} {:?} {:?} {LAUNCHER}",
-            tree.packages, tree.programs
-        );
-        self.cache.entry(tree.kind, &recipe, |folder| {
-            let debs = (self.archive).fetch(tree.what, tree.suite, tree.packages, |_| true)?;
-            deb::extract(&debs, tree.what, folder, |path| {
+    fn unpack(&self, kit: &Kit) -> Result<PathBuf> {
+        let recipe = format!("{RELEASE} {:?} {:?} {LAUNCHER}", kit.packages, kit.programs);
+        self.cache.entry(kit.kind, &recipe, |folder| {
+            let debs = (self.archive).fetch(kit.what, kit.suite, kit.packages, |_| true)?;
+            deb::extract(&debs, kit.what, folder, |path| {
                 !deb::is_reading_matter(path)
             })?;
             fs::create_dir_all(folder.join("bin"))?;
-            for (name, rest) in tree.programs {
+            for (name, rest) in kit.programs {
                 let launcher = folder.join("bin").join(name);
                 fs::write(&launcher, format!("{LAUNCHER} {rest} \"$@\"\n"))?;
                 fs::set_permissions(&launcher, Permissions::from_mode(0o755))?;

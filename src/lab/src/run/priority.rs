@@ -16,7 +16,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(2);
 
 /// How much nicer than the cards the guests are. Ask before any of them starts.
 pub(super) fn niceness(lab: &Lab) -> i32 {
-    let cards = lab.nodes.iter().filter(|kind| kind.is_card()).count();
+    let cards = lab.cards();
     let wanted = lab.nodes.len() * usize::from(lab.cpus) + cards;
     let cores = thread::available_parallelism().map_or(1, usize::from);
     match cards > 0 && wanted > cores && is_host_idle() {
