@@ -39,20 +39,19 @@ reader_fails() {
 }
 
 compares_bytes() {
-    cases=(--only rc/segments --only rc/atomics)
-    runs_cases "$@"
+    runs_cases "${1-}" --only rc/segments --only rc/atomics
 }
 
 # $1 is the round, which decides the data and the kind of traffic.
 compares_a_mixture() {
     local kinds=(rc/segments ud/sizes rc/ uc/ ud/ error/)
-    cases=(--seed "$1" --only "${kinds[$1 % ${#kinds[@]}]}")
-    runs_cases "${@:2}"
+    runs_cases "${2-}" --seed "$1" --only "${kinds[$1 % ${#kinds[@]}]}"
 }
 
+# $1 is the host, or empty. The rest choose the cases.
 runs_cases() {
-    /share/verbs-check "${cases[@]}" "$@" &>/tmp/bytes &
-    if (($#)); then
+    /share/verbs-check "${@:2}" ${1:+"$1"} &>/tmp/bytes &
+    if [[ $1 ]]; then
         wait $! || ! cat /tmp/bytes
     else
         eventually listens 18600
@@ -73,14 +72,14 @@ has_rounds() {
     (($(wc -l </tmp/rping) > $1))
 }
 
+# Waits for fifty more rounds, as the function $1 judges it.
 rping_goes_on() {
-    eventually has_rounds $(($(wc -l </tmp/rping) + 50))
+    eventually "${1-has_rounds}" $(($(wc -l </tmp/rping) + 50))
 }
 
 # A qib's transport is paused along with its guest, so either end may run out of retries.
 rping_outlasts_pause() {
-    local rounds=$(($(wc -l </tmp/rping) + 50))
-    eventually has_rounds_or_gave_up "$rounds" && ! grep 'data mismatch' /tmp/rping
+    rping_goes_on has_rounds_or_gave_up && ! grep 'data mismatch' /tmp/rping
 }
 
 has_rounds_or_gave_up() {

@@ -6,6 +6,9 @@ await_peer() {
     until ping -c 1 -W 1 "$PEERS-ib" >/dev/null; do sleep 0.1; done
 }
 
+refusal=$(monitor fault spurious-interrupt 0 2>&1) && exit 1
+[[ $refusal == *'start it without --no-msix'* ]]
+
 slot=$(realpath "/sys/class/infiniband/$DEVICE/device")
 ping -q -i 0.02 -s 8000 "$PEERS-ib" >/dev/null 2>&1 &
 for turn in 0 1; do

@@ -108,6 +108,8 @@ impl Lab {
         transcript
             .assert_success()
             .assert_contains("all checks passed");
+        // `--nocapture` shows how long each check took.
+        println!("{transcript}");
         transcript
     }
 }
