@@ -111,5 +111,5 @@ multicasts() {
         sleep 1
         options+=(-s -S 500)
     fi
-    prints 'data transfers complete' timeout 60 mckey "${options[@]}"
+    prints 'data transfers complete' timeout 60 stdbuf -oL mckey "${options[@]}"
 }

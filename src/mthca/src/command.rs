@@ -140,6 +140,8 @@ impl Mthca {
 
     /// Returns nothing if the command is never to complete.
     fn run_command(&mut self, io: &mut Io<'_>, posted: &Posted) -> Option<Outcome> {
+        // Earlier doorbells of this batch come first, since the command may end their queue pairs.
+        self.deal_turns(io);
         let command = &posted.command;
         let values = [
             command.opcode.into(),

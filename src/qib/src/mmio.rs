@@ -83,6 +83,9 @@ impl Qib {
             let context = &mut self.receiver.contexts[context];
             context.write(&self.chip, io, pointer, written.over(context.read(pointer)));
         } else if let Some(place) = Place::of(offset) {
+            if place.begins_management() {
+                self.sdma.catch_up(&mut self.chip, io);
+            }
             self.pio.write(&mut self.chip, io, place, data);
         } else if let Some(location) = Location::of(offset) {
             let registers = &mut self.chip.registers;

@@ -60,6 +60,10 @@ impl Place {
             is_trigger: past % stride == stride - TRIGGER.len() as u64,
         })
     }
+
+    pub fn begins_management(&self) -> bool {
+        self.buffer >= FIRST_VL15 && self.offset == 0
+    }
 }
 
 impl fmt::Display for Place {

@@ -8,6 +8,7 @@ use zerocopy::FromZeros;
 
 use crate::driver::*;
 
+const TO_RESET: u32 = 3 << 12 | 0x021;
 const COMPLETION_EVENT: [u32; 2] = [0, CQN];
 
 #[test]
@@ -193,8 +194,21 @@ fn an_injected_error_replaces_a_completion_and_stops_the_queue_pair() {
 }
 
 #[test]
+fn a_command_does_not_pass_a_doorbell_of_the_same_batch() {
+    let mut driver = Driver::connected();
+    let doorbell = driver.build_send(WRITE, &[0; 4]);
+    let reset = [0, 0, QPN, 0, 0, 0, 1 << 23 | TO_RESET];
+    let Driver { card, bench, .. } = &mut driver;
+    for (offset, words) in [(UAR + 0x10, &doorbell[..]), (0, &reset)] {
+        let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_be_bytes()));
+        card.write(&mut bench.io(), 2, offset, &bytes);
+    }
+    assert_eq!(bench.link.sent.len(), 1);
+    assert_eq!(driver.monitor("qps").to_string(), "[]");
+}
+
+#[test]
 fn a_reset_releases_the_acknowledgement_that_waits_for_a_reply() {
-    const TO_RESET: u32 = 3 << 12 | 0x021;
     let mut driver = Driver::connected();
     driver.stepwise = true;
     let arrive = |driver: &mut Driver, operation, psn| {

@@ -231,6 +231,14 @@ impl Sdma {
         chip.post(io, address, &u64::from(self.head).to_le());
     }
 
+    /// Does now what the chip would have done at each write of the tail. A management packet that
+    /// passed those packets could take their route away.
+    pub fn catch_up(&mut self, chip: &mut Chip, io: &mut Io<'_>) {
+        if !self.probe.paused {
+            self.run(chip, io, BURST);
+        }
+    }
+
     /// Returns when to be polled next.
     pub fn poll(&mut self, chip: &mut Chip, io: &mut Io<'_>) -> Option<Instant> {
         if !self.probe.paused && self.stop(chip).is_none() {

@@ -88,3 +88,13 @@ fn only_management_leaves_a_port_that_is_not_active() {
     assert_eq!(driver.sent(), [smp()]);
     assert_eq!(driver.read(PORT_ERR_STATUS), 1 << 34);
 }
+
+#[test]
+fn management_does_not_pass_data_that_the_engine_has_yet_to_start_on() {
+    let mut driver = Driver::active();
+    driver.post(&packet(Operation::SendFirst, 2, &[1; 256]));
+    assert!(driver.sent().is_empty(), "it waits for its message's end");
+    driver.write_bytes(VL15_BUFFER, &buffer(&smp()));
+    let order = Vec::from_iter(driver.sent().iter().map(|sent| sent.envelope.management));
+    assert_eq!(order, [false, true]);
+}
