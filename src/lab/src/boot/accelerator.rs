@@ -30,7 +30,8 @@ impl Accelerator {
     pub(crate) fn bare_machine(self) -> impl Iterator<Item = &'static str> {
         let processor = match self {
             Self::Kvm => "-accel kvm -cpu host",
-            Self::Tcg => "-accel tcg -cpu max,la57=off",
+            // Told that `rep movsb` is fast, a guest copies bytewise, which TCG takes literally.
+            Self::Tcg => "-accel tcg -cpu max,la57=off,erms=off,fsrm=off,fsrs=off",
         };
         let bare = "-nodefaults -no-user-config -display none";
         processor.split(' ').chain(bare.split(' '))
