@@ -97,6 +97,8 @@ slow_host+='|bandwidth to PIO buffers is only|Budget exhausted after napi resche
 driver_fault='field-spanning write .* at drivers/infiniband/hw/qib/qib_verbs.c'
 # ib_core's own: a join can end while it rewrites its GID cache (docs/debugging.md). IPoIB joins again.
 driver_fault+='|ib_address_create failed -ENODATA|multicast join failed for .*, status -61'
+# ib_sa forgets the manager at each event of the port, and IPoIB may want a path just then.
+driver_fault+='|ib_sa_path_rec_get failed: -11'
 
 # Fails if the kernel has warned since the driver first spoke, of anything but the pattern $1.
 # A backtrace counts as one warning.
