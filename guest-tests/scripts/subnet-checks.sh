@@ -77,7 +77,7 @@ switch_dies() {
     ((NODE != client)) || { rping -c -V -v -S 100 -p 7200 -a node$server-ib >/tmp/rping & }
     eventually has_lines /tmp/rping 0 || return
     barrier
-    touch /share/kill
+    echo >>/share/kill
     eventually test -e /share/killed || return
     lines=$(wc -l </tmp/rping)
     eventually has_lines /tmp/rping $((lines + 200)) || return

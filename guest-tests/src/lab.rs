@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use crate::{Claim, Transcript, executable, script, softhca, turn};
 
@@ -13,6 +14,18 @@ pub fn furnish(share: &Path) {
     for program in ["verbs-check", "cm-check"] {
         fs::copy(executable(program), share.join(program)).expect(program);
     }
+}
+
+/// The line that a script writes to `/share/<name>`, or nothing once the folder has gone.
+pub fn await_request(share: &Path, name: &str) -> Option<String> {
+    while share.exists() {
+        let text = fs::read_to_string(share.join(name)).unwrap_or_default();
+        if let Some(line) = text.strip_suffix('\n') {
+            return Some(line.into());
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    None
 }
 
 /// A description of a lab to boot.

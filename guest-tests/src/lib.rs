@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-pub use lab::{Lab, furnish};
+pub use lab::{Lab, await_request, furnish};
 pub use served::Served;
 pub use transcript::Transcript;
 

@@ -4,9 +4,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::thread;
-use std::time::Duration;
 
-use guest_tests::Lab;
+use guest_tests::{Lab, await_request};
 
 /// The RAM of node1 in the lab that shares `share`.
 fn guest_ram(share: &Path) -> File {
@@ -29,21 +28,14 @@ fn guest_ram(share: &Path) -> File {
 
 /// Plays a faulty driver: flips the bits that the script names in the file `flip`, and removes that.
 fn flip_on_request(share: &Path) {
-    let request = share.join("flip");
-    while share.exists() {
-        if let Some((address, bits)) = fs::read_to_string(&request)
-            .unwrap_or_default()
-            .strip_suffix('\n')
-            .and_then(|line| line.split_once(' '))
-        {
-            let [address, bits] = [address, bits].map(|number| number.parse::<u64>().unwrap());
-            let (ram, mut word) = (guest_ram(share), [0; size_of::<u64>()]);
-            ram.read_exact_at(&mut word, address).unwrap();
-            let flipped = u64::from_le_bytes(word) ^ bits;
-            ram.write_all_at(&flipped.to_le_bytes(), address).unwrap();
-            fs::remove_file(&request).unwrap();
-        }
-        thread::sleep(Duration::from_millis(10));
+    while let Some(line) = await_request(share, "flip") {
+        let (address, bits) = line.split_once(' ').unwrap();
+        let [address, bits] = [address, bits].map(|number| number.parse::<u64>().unwrap());
+        let (ram, mut word) = (guest_ram(share), [0; size_of::<u64>()]);
+        ram.read_exact_at(&mut word, address).unwrap();
+        let flipped = u64::from_le_bytes(word) ^ bits;
+        ram.write_all_at(&flipped.to_le_bytes(), address).unwrap();
+        fs::remove_file(share.join("flip")).unwrap();
     }
 }
 

@@ -5,9 +5,8 @@ use std::io::Read;
 use std::path::Path;
 use std::process::{self, Command, Stdio};
 use std::thread;
-use std::time::Duration;
 
-use guest_tests::{Lab, Served, Transcript, softhca, take_turn};
+use guest_tests::{Lab, Served, Transcript, await_request, softhca, take_turn};
 
 fn lab(nodes: &str) -> Lab {
     Lab::new(nodes).light().library("subnet-checks.sh")
@@ -41,9 +40,7 @@ fn opensm_takes_over_on_either_card_and_hands_back() {
 fn check_and_kill(lab: Lab, folder: &Path, script: &str, holder: Served, cards: &[Served; 2]) {
     let share = folder.to_owned();
     let killer = thread::spawn(move || {
-        while share.exists() && !share.join("kill").exists() {
-            thread::sleep(Duration::from_millis(20));
-        }
+        await_request(&share, "kill");
         let before = holder.ask("--json subnet");
         drop(holder);
         fs::write(share.join("killed"), "").map(|()| before)
