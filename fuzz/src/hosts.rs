@@ -2,7 +2,6 @@
 //! sends any datagrams, and callers send the switch any bytes.
 
 use std::cell::Cell;
-use std::io::Write;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -160,9 +159,10 @@ impl Subnet {
             _ => bytes = input.bytes(),
         }
         input.spoil(&mut bytes, Input::byte);
-        if let Some(socket) = &mut self.callers[caller] {
-            // The switch may have dropped the caller.
-            let _ = socket.write(&bytes.repeat(input.pick(&BURSTS[..3])));
+        if let Some(socket) = &self.callers[caller] {
+            // The switch may have dropped the caller, and libFuzzer would die of SIGPIPE.
+            let bytes = bytes.repeat(input.pick(&BURSTS[..3]));
+            let _ = socket.send_with_flags(&bytes, nix::libc::MSG_NOSIGNAL);
         }
     }
 

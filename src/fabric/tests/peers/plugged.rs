@@ -63,7 +63,8 @@ impl Plugged {
         while self.agent.state() != PortState::Active || !holds(&self.port) {
             self.port.flush(Instant::now(), true);
             let switch = PollFd::new(self.port.uplink_fd(), PollFlags::POLLIN);
-            assert_eq!(poll(&mut [switch], PATIENCE_MS), Ok(1));
+            // A fuzzer's alarm may interrupt it.
+            assert_ne!(poll(&mut [switch], PATIENCE_MS), Ok(0));
             self.hear_switch();
         }
         self.port.flush(Instant::now(), true);
