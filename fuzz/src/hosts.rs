@@ -107,14 +107,8 @@ impl Subnet {
             1 => input.bytes(),
             _ => {
                 let (position, window) = (input.long(&[0, 1 << 14]), input.word(&[1 << 20]));
-                let opcode = [input.pick(&[0xfe, 0xff])];
-                [
-                    &opcode[..],
-                    &[0; 11],
-                    &position.to_be_bytes(),
-                    &window.to_be_bytes(),
-                ]
-                .concat()
+                let fields = [&position.to_be_bytes()[..], &window.to_be_bytes()].concat();
+                packets::credit(input.flag(), &fields)
             }
         };
         let [destination, source] = [0, 1].map(|card| (self.addresses[card], UDP_PORT).into());

@@ -45,6 +45,12 @@ pub fn body(input: &mut Input<'_>) -> Vec<u8> {
     body
 }
 
+/// A mark or a grant of flow control, whose `fields` are its position and window.
+pub fn credit(is_grant: bool, fields: &[u8]) -> Vec<u8> {
+    let opcode = if is_grant { 0xff } else { 0xfe };
+    [&[opcode][..], &[0; 11], fields].concat()
+}
+
 fn envelope(input: &mut Input<'_>, own: u16) -> Envelope {
     let route = GlobalRoute {
         dgid: Gid(transmute!(GROUP.map(u32::to_be))),

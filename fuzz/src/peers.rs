@@ -48,12 +48,7 @@ fn any_body(input: &mut Input<'_>, peer: Gid) -> Vec<u8> {
                 &[1; 24],
             ])
         }
-        3 => [
-            &[input.pick(&[0xfe, 0xff])][..],
-            &[0; 11],
-            &input.array::<12>(),
-        ]
-        .concat(),
+        3 => packets::credit(input.flag(), &input.array::<12>()),
         4 => input.bytes(),
         _ => packets::body(input),
     };

@@ -13,7 +13,7 @@ streams() {
 check_ipoib() {
     local name="$1 with MTU $2"
     ip address replace "10.$3.0.$((NODE + 1))/24" dev "$1"
-    ip address replace "fd$3::$((NODE + 1))/64" dev "$1" nodad
+    ip address replace "fd$3::$((NODE + 1))/64" dev "$1"
     barrier
     check "$name: ping" pings -M 'do' -s $(($2 - 28)) "10.$3.0.$((peer + 1))"
     check "$name: ping6" pings -M 'do' -s $(($2 - 48)) "fd$3::$((peer + 1))"
