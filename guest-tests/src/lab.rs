@@ -1,12 +1,12 @@
 //! One run of `softhca lab`.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::{Claim, Transcript, executable, script, softhca, turn};
+use crate::{Transcript, executable, script, softhca, take_turn};
 
 /// Puts `checks.sh` and the checking programs in a folder that will be `/share`.
 pub fn furnish(share: &Path) {
@@ -34,21 +34,15 @@ pub struct Lab {
     options: Vec<OsString>,
     timeout_seconds: u32,
     files: Vec<(String, String)>,
-    claim: Claim,
 }
 
 impl Lab {
-    /// A lab of the given cards, written as for `--nodes`. One of a single node is [light](Self::light).
+    /// A lab of the given cards, written as for `--nodes`.
     pub fn new(nodes: &str) -> Self {
         Self {
             options: vec!["--nodes".into(), nodes.into()],
             timeout_seconds: 600,
             files: Vec::new(),
-            claim: if nodes.contains(',') {
-                File::lock
-            } else {
-                File::lock_shared
-            },
         }
     }
 
@@ -60,12 +54,6 @@ impl Lab {
     /// Adds any other argument of `softhca lab`.
     pub fn arg(mut self, argument: impl Into<OsString>) -> Self {
         self.options.push(argument.into());
-        self
-    }
-
-    /// Says that the guests mostly wait, so that the lab can run beside others of its kind.
-    pub fn light(mut self) -> Self {
-        self.claim = File::lock_shared;
         self
     }
 
@@ -87,7 +75,7 @@ impl Lab {
 
     /// Waits for a turn, then runs `scripts/<name>` on every node. The caller judges the result.
     pub fn run(&self, name: &str) -> Transcript {
-        let _turn = turn(self.claim);
+        let _turn = take_turn();
         Transcript::of(self.command(name))
     }
 

@@ -5,9 +5,9 @@
 mod lab;
 mod served;
 mod transcript;
+mod turn;
 
 use std::env;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use lab::{Lab, await_request, furnish};
 pub use served::Served;
 pub use transcript::Transcript;
+pub use turn::{Turn, take_turn};
 
 /// How long to wait for what takes moments on an idle host.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -46,33 +47,4 @@ pub fn script(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("scripts")
         .join(name)
-}
-
-/// The right to run guests, given up when dropped.
-#[must_use = "the turn ends when this is dropped"]
-pub struct Turn {
-    _lock: File,
-}
-
-type Claim = fn(&File) -> std::io::Result<()>;
-
-/// Waits until no other test of this build is running guests.
-///
-/// Emulated guests take a core each, and starved ones time out. [`Lab::run`] takes a turn by
-/// itself; a test that starts guests in any other way holds one meanwhile.
-pub fn take_turn() -> Turn {
-    turn(File::lock)
-}
-
-/// A turn for guests that leave a core free, which others of that kind can have too.
-pub fn share_turn() -> Turn {
-    turn(File::lock_shared)
-}
-
-/// Takes the turn by `claim`, which is [`File::lock`] or [`File::lock_shared`].
-fn turn(claim: Claim) -> Turn {
-    let path = executable("softhca-under-test").with_file_name("guest-tests.lock");
-    let lock = File::create(path).expect("the build directory is writable");
-    claim(&lock).expect("the build directory supports locks");
-    Turn { _lock: lock }
 }

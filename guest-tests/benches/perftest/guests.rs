@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use guest_tests::{Lab, Turn, executable, take_turn};
+use guest_tests::{Lab, executable};
 use softhca_lab::Child;
 use tempfile::TempDir;
 
@@ -62,12 +62,11 @@ pub struct Guests {
     output: Output,
     jobs: u32,
     share: TempDir,
-    _turn: Turn,
 }
 
 impl Guests {
     pub fn boot(pairing: Pairing) -> Result<Self> {
-        let (turn, share) = (take_turn(), tempfile::tempdir()?);
+        let share = tempfile::tempdir()?;
         for program in ["verbs-bench", "cm-bench"] {
             fs::copy(executable(program), share.path().join(program))?;
         }
@@ -86,7 +85,6 @@ impl Guests {
             output: Output::default(),
             jobs: 0,
             share,
-            _turn: turn,
         };
         guests.run("true").map(|_| guests)
     }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use guest_tests::{Served, Transcript, softhca, take_turn};
+use guest_tests::{Served, Transcript, softhca};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
@@ -122,7 +122,7 @@ pub fn large_cards(guests: &Guests) -> Result<Vec<Figure>> {
 
 /// How long a card takes to listen, and a lab of two nodes to run an empty script and end.
 pub fn start_up(pairing: Pairing, cold: bool) -> Result<Vec<Figure>> {
-    let (_turn, folder) = (take_turn(), tempfile::tempdir()?);
+    let folder = tempfile::tempdir()?;
     let lab = |name, options: &[&str]| {
         let mut command = softhca();
         command

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
-use guest_tests::{Transcript, script, share_turn, softhca};
+use guest_tests::{Transcript, script, softhca, take_turn};
 use softhca_lab::{Bench, Child};
 
 #[test]
@@ -77,7 +77,7 @@ fn configurations() -> PathBuf {
 }
 
 fn boot(configuration: &str, cards: usize, kernel_words: &str) -> Transcript {
-    let _turn = share_turn();
+    let _turn = take_turn();
     let bench = Bench::provide(&Default::default()).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let sockets: Vec<_> = (0..cards)

@@ -78,7 +78,6 @@ fn the_timeout_bounds_a_lab() {
 #[test]
 fn added_packages_are_configured() {
     Lab::new("rxe")
-        .light()
         .arg("--package=nano,libyaml-0-2")
         .arg("--package=dbus-system-bus-common")
         .run("lab-packages.sh")
@@ -228,7 +227,6 @@ fn a_host_without_apt_is_told_what_to_supply_and_that_suffices() {
 #[test]
 fn qemu_unplugs_and_replugs_cards_behind_an_iommu_under_traffic() {
     Lab::new("mthca,qib")
-        .light()
         .arg("--hotplug")
         .arg("--iommu")
         .arg("--strict")

@@ -8,7 +8,7 @@ fn every_test_passes_or_skips_itself() {
         .arg("--package=python3-pyverbs")
         .file(
             "pyverbs-suite.py",
-            include_str!("../scripts/pyverbs-suite.py").into(),
+            include_str!("../../scripts/pyverbs-suite.py").into(),
         )
         .check("pyverbs.sh");
 }

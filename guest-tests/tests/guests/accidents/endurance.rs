@@ -5,10 +5,10 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use guest_tests::{Served, share_turn};
+use guest_tests::{Served, take_turn};
 
-use crate::guest::Guest;
-use crate::setting;
+use super::guest::Guest;
+use super::setting;
 
 /// A card has some megabytes of fixed buffers, whose pages count only once they have been used.
 const MEMORY_SLACK_KIB: usize = 4096;
@@ -69,7 +69,7 @@ fn assert_flat(phase: &str, samples: &[[Footprint; 2]]) {
 
 #[test]
 fn cards_stay_flat_through_mixed_traffic_reloads_and_reboots() {
-    let _turn = share_turn();
+    let _turn = take_turn();
     let folder = tempfile::tempdir().unwrap();
     let cards = ["mthca", "qib"]
         .map(|model| Served::start(folder.path(), model, &format!("--model {model}")));

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use guest_tests::{Lab, Served, Transcript, share_turn, softhca};
+use guest_tests::{Lab, Served, Transcript, softhca, take_turn};
 use softhca_lab::{Bench, Child, attach};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -38,7 +38,6 @@ fn assert_refused(command: Command, cause: &str, remedy: &str) {
 #[test]
 fn survives_reloads_in_every_mode_and_a_reboot() {
     Lab::new("mthca,mthca")
-        .light()
         .check("mthca-driver.sh")
         .assert_contains("[node0] rebooted")
         .assert_contains("[node1] rebooted");
@@ -51,7 +50,7 @@ fn serves_one_qemu_after_another() {
 
     // The first forgets to share its RAM, and is told so.
     {
-        let _turn = share_turn();
+        let _turn = take_turn();
         let mut qemu = Command::new(Bench::provide(&Default::default()).unwrap().qemu);
         qemu.args([
             "-S",

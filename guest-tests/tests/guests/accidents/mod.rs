@@ -9,7 +9,7 @@ mod guest;
 use std::thread::sleep;
 use std::time::Duration;
 
-use guest_tests::{PATIENCE, Served, share_turn};
+use guest_tests::{PATIENCE, Served, take_turn};
 use rustix::process::Signal;
 
 use guest::Guest;
@@ -24,7 +24,7 @@ fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
 
 #[test]
 fn a_guest_outlives_every_accident_to_its_peer() {
-    let _turn = share_turn();
+    let _turn = take_turn();
     let folder = tempfile::tempdir().unwrap();
     let serve = |name, model: &str| Served::start(folder.path(), name, &format!("--model {model}"));
     let model = &*setting("SOFTHCA_TEST_CARD", String::from("mthca"));

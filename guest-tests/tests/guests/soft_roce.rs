@@ -30,7 +30,7 @@ fn tshark_and_scapy_accept_our_packets_and_the_cards_their_congestion_notices() 
         .arg("--package=python3-scapy")
         .arg("--package=tcpdump")
         .arg("--package=tshark")
-        .file("icrc.py", include_str!("../scripts/icrc.py").into())
-        .file("cnp.py", include_str!("../scripts/cnp.py").into())
+        .file("icrc.py", include_str!("../../scripts/icrc.py").into())
+        .file("cnp.py", include_str!("../../scripts/cnp.py").into())
         .check("wire.sh");
 }

@@ -9,7 +9,7 @@ use std::thread;
 use guest_tests::{Lab, Served, Transcript, await_request, softhca, take_turn};
 
 fn lab(nodes: &str) -> Lab {
-    Lab::new(nodes).light().library("subnet-checks.sh")
+    Lab::new(nodes).library("subnet-checks.sh")
 }
 
 fn runs_the_stack(nodes: &str) {
@@ -161,7 +161,7 @@ fn two_hosts_on_a_1500_byte_link_are_one_subnet_which_outlives_its_switch() {
 
 #[test]
 fn the_example_for_a_project_s_ci_passes() {
-    let page = include_str!("../../docs/ci.md");
+    let page = include_str!("../../../docs/ci.md");
     let mut blocks = page
         .split("```bash\n")
         .skip(1)
