@@ -28,27 +28,32 @@ tshark_decodes() {
     done
 }
 
-is_slowed() {
-    monitor qps --where type=rc | grep 'slowed by congestion'
+# Succeeds if the queue pair $1's rate has a divisor that matches $2.
+is_slowed_by() {
+    monitor --json qps "$1" | grep -E "\"slowed_by\":$2"
 }
 
-streams_freely() {
-    monitor qps --where type=rc | grep ' RTS ' | grep -v congestion && monitor top --count 1 | grep -E '^ +0x'
+# Once the writes flow, prints the row of their queue pair.
+streams() {
+    monitor top --count 1 | grep -qE '^ +0x' && monitor qps --where type=rc | grep ' RTS '
 }
 
 # node1 writes to node0 without end, and node0 floods its queue pair with CNPs for a while.
 congest() {
     local stream=(ib_write_bw --CPU-freq --gid-index "$GID_INDEX" --qp-timeout 20 --run_infinitely) qpn
     if ((NODE == 0)); then
+        coproc { exec python3 /share/cnp.py node1-ib $((1 << 30)); }
+        read -r -u "${COPROC[0]}" || return
         "${stream[@]}" &
         eventually listens 18515 && barrier && barrier || return
-        python3 /share/cnp.py node1-ib "$(</share/qpn)" $((1 << 30)) &
-        barrier && kill $! && barrier
+        echo "$(</share/qpn)" >&"${COPROC[1]}"
+        barrier && kill "$COPROC_PID" && barrier
     elif ((NODE == 1)); then
         barrier
         "${stream[@]}" node0 &
-        eventually streams_freely && read -r qpn _ < <(streams_freely) && echo "$qpn" >/share/qpn || return
-        barrier && eventually is_slowed && barrier && eventually streams_freely && barrier
+        read -r qpn _ < <(eventually streams) && echo "$qpn" >/share/qpn || return
+        is_slowed_by "$qpn" null && barrier && eventually is_slowed_by "$qpn" '[1-9]' && barrier &&
+            eventually is_slowed_by "$qpn" null && eventually streams && barrier
     else
         barrier && barrier && barrier && barrier
     fi || return
@@ -72,7 +77,7 @@ fi
 # The traffic class fills the IP header's ECN bits, and 3 is a router's mark of congestion.
 check "marked writes" pair ib_write_bw --CPU-freq --gid-index "$GID_INDEX" --tclass 3 --iters 20 --bidirectional
 ((NODE != 1)) || check "a mark draws a CNP" counted cnps_sent
-((NODE != 0)) || check "scapy sends a CNP" python3 /share/cnp.py node2-ib 1 1
+((NODE != 0)) || check "scapy sends a CNP" python3 /share/cnp.py node2-ib 1 <<<1
 check "CNPs slow mthca's writes, which then recover" congest
 ((NODE != 1)) || check "mthca counts them" counted cnps_received
 ((NODE != 2)) || check "qib's guest is spared a CNP" eventually counted rx_dropped_congestion_notice

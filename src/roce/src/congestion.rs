@@ -48,13 +48,13 @@ impl Window {
 
 /// Spaces a queue pair's packets after congestion notices. Each notice halves the rate, and each
 /// quiet interval doubles it, until the limit is gone.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Pacer {
     limit: Option<Limit>,
     last_notice_sent: Option<Instant>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 struct Limit {
     halvings: u32,
     changed: Instant,
@@ -107,6 +107,13 @@ impl Pacer {
 
     pub fn is_slowed(&self) -> bool {
         self.limit.is_some()
+    }
+
+    /// What the rate is divided by at `now`, if anything.
+    pub fn divisor(&self, now: Instant) -> Option<u32> {
+        let mut ahead = *self;
+        ahead.recover(now);
+        ahead.limit.map(|limit| 1 << limit.halvings)
     }
 
     /// When the next packet may go, if not yet.

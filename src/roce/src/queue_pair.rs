@@ -149,6 +149,11 @@ impl QueuePair {
         self.requester.progress_report(&self.connection)
     }
 
+    /// What congestion notices divide its rate by at `now`, whether or not that holds it back.
+    pub fn slowed_by(&self, now: Instant) -> Option<u32> {
+        self.connection.pacer.divisor(now)
+    }
+
     /// The requests that are fetched and not complete, each with its first PSN.
     pub fn requests(&self) -> impl ExactSizeIterator<Item = (&SendRequest, Psn)> {
         self.requester.requests()

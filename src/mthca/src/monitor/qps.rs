@@ -132,6 +132,7 @@ impl Mthca {
             "unacknowledged_psn": Shown(progress.unacknowledged_psn),
             "receive_psn": Shown(transport.receive_psn()),
             "window": progress.window,
+            "slowed_by": transport.slowed_by(now),
             "credits": progress.credits,
             "ack_timeout": path.ack_timeout,
             "timer_ms": progress.timer.map(|time| time.saturating_duration_since(now).as_micros() as f64 / 1e3),

@@ -213,6 +213,8 @@ fn a_congestion_mark_draws_a_notice_that_slows_the_sender_for_a_while() {
     assert_eq!(transfer(&mut pair, false), Duration::ZERO);
     assert!(transfer(&mut pair, true) > Duration::from_millis(100));
     assert!(pair.b.counters.cnps_sent > 0);
+    let slowed_after = |ms| pair.a.qp.slowed_by(pair.now + Duration::from_millis(ms));
+    assert_eq!([0, 5, 50].map(slowed_after), [Some(1024), Some(512), None]);
     assert_eq!(pair.a.counters.cnps_received, pair.b.counters.cnps_sent);
     assert!(
         (Duration::from_millis(1)..Duration::from_millis(60)).contains(&transfer(&mut pair, false))
